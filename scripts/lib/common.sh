@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Helpers shared by the scripts in this folder.
+
+# Tools, images and packages live outside the checkout, so that clones share them.
+dev_dir=${OPENENVVM_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/openenvvm-dev}
+repo_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+mkdir -p "$dev_dir"
+PATH=$PATH:/usr/sbin:/sbin
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo -E env "PATH=$PATH" "$@"; fi
+}
+
+apt_install() {
+  command -v apt-get >/dev/null || die "install $* with your package manager, then try again"
+  say "Installing with apt: $*"
+  as_root apt-get update -qq || say "Some apt sources did not answer; going on with the others"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# need PROGRAM=PACKAGE... installs the package of each program that is missing.
+need() {
+  local pair missing=()
+  for pair in "$@"; do
+    command -v "${pair%%=*}" >/dev/null || missing+=("${pair#*=}")
+  done
+  [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
+# need_python_tools puts the stock openenv client and the Python linters in $venv.
+venv=$dev_dir/venv
+need_python_tools() {
+  local requirements=$repo_dir/scripts/requirements.txt
+  cmp -s "$requirements" "$venv/requirements.txt" && return
+  need python3=python3
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  say "Installing the openenv client and Python tools in $venv"
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install -q -r "$requirements"
+  cp "$requirements" "$venv/requirements.txt"
+}
