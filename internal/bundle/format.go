@@ -1,0 +1,85 @@
+// Package bundle reads, verifies and writes the package folder that convert
+// makes and run boots. docs/package-format.md describes it.
+package bundle
+
+// FormatVersion is the version that this release writes, and the newest it reads.
+const FormatVersion = 2
+
+// The files of a package.
+const (
+	RootfsFile   = "rootfs.ext4"
+	KernelFile   = "vmlinux"
+	ModulesFile  = "modules.tar"
+	ConfigFile   = "config.json"
+	MetadataFile = "metadata.json"
+)
+
+// Limits on the size of a VM. Firecracker allows no more vCPUs.
+const (
+	MinMemoryMiB = 128
+	MaxMemoryMiB = 1 << 20
+	MaxVCPUs     = 32
+)
+
+// Metadata is metadata.json. Its first four fields are those of format 1.0.
+type Metadata struct {
+	Version   string `json:"version"`
+	EnvName   string `json:"env_name"`
+	MemoryMB  int    `json:"memory_mb"`
+	VCPUCount int    `json:"vcpu_count"`
+
+	// Arch is the guest's CPU, as GOARCH spells it.
+	Arch  string `json:"arch"`
+	Image Image  `json:"image"`
+	// PortHints are the ports that the server may listen on, likeliest first.
+	PortHints []int `json:"port_hints,omitempty"`
+	// PythonLibs are the standard library folders of the image's interpreters.
+	PythonLibs []string `json:"python_libs,omitempty"`
+	// RootfsKey names what the root disk was made from. Convert reuses the disk
+	// while it stays the same.
+	RootfsKey string          `json:"rootfs_key,omitempty"`
+	Files     map[string]File `json:"files"`
+}
+
+// Image is the part of a Docker image's configuration that decides how it runs.
+type Image struct {
+	ID         string   `json:"id"`
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	WorkingDir string   `json:"working_dir,omitempty"`
+	User       string   `json:"user,omitempty"`
+	Volumes    []string `json:"volumes,omitempty"`
+	StopSignal string   `json:"stop_signal,omitempty"`
+}
+
+// File is what a package says of one of its large files.
+type File struct {
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// Machine is the size of a VM.
+type Machine struct {
+	VCPUs     int `json:"vcpu_count"`
+	MemoryMiB int `json:"mem_size_mib"`
+}
+
+// config is config.json, in Firecracker's format. Only the machine's size is
+// read back, so that a package cannot choose host paths or VMM options.
+type config struct {
+	BootSource bootSource `json:"boot-source"`
+	Drives     []drive    `json:"drives"`
+	Machine    Machine    `json:"machine-config"`
+}
+
+type bootSource struct {
+	KernelImagePath string `json:"kernel_image_path"`
+}
+
+type drive struct {
+	ID           string `json:"drive_id"`
+	PathOnHost   string `json:"path_on_host"`
+	IsRootDevice bool   `json:"is_root_device"`
+	IsReadOnly   bool   `json:"is_read_only"`
+}

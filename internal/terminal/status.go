@@ -1,0 +1,84 @@
+package terminal
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/term"
+	"golang.org/x/text/width"
+)
+
+// Screen is a writer that keeps one line of status below what is written to
+// it. Where its file is no terminal, it only passes writes on.
+type Screen struct {
+	file *os.File
+	live bool
+
+	mu     sync.Mutex
+	status string
+}
+
+// NewScreen returns a Screen that writes to file.
+func NewScreen(file *os.File) *Screen {
+	return &Screen{file: file, live: term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"}
+}
+
+// Live reports whether a status line is shown.
+func (s *Screen) Live() bool { return s.live }
+
+// Write writes whole lines above the status line.
+func (s *Screen) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.erase()
+	n, err := s.file.Write(p)
+	_, _ = s.file.WriteString(s.status)
+	return n, err
+}
+
+// SetStatus replaces the status line. Empty text removes it.
+func (s *Screen) SetStatus(text string) {
+	if !s.live {
+		return
+	}
+	columns, _, err := term.GetSize(int(s.file.Fd()))
+	if err != nil || columns < 2 {
+		columns = 80
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.erase()
+	s.status = fit(strings.Join(strings.Fields(Clean(text)), " "), columns-1)
+	_, _ = s.file.WriteString(s.status)
+}
+
+// erase uses spaces, which older Windows consoles understand too.
+func (s *Screen) erase() {
+	if s.status == "" {
+		return
+	}
+	columns := 0
+	for _, r := range s.status {
+		columns += runeWidth(r)
+	}
+	_, _ = fmt.Fprintf(s.file, "\r%*s\r", columns, "")
+}
+
+// fit cuts text to a number of columns, since a line that wraps cannot be erased.
+func fit(text string, columns int) string {
+	for i, r := range text {
+		if columns -= runeWidth(r); columns < 0 {
+			return text[:i]
+		}
+	}
+	return text
+}
+
+func runeWidth(r rune) int {
+	if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+		return 2
+	}
+	return 1
+}

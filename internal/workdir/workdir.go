@@ -1,0 +1,74 @@
+// Package workdir makes temporary folders that do not outlive a crash for long:
+// each is locked while its owner lives, and the next owner clears the unlocked.
+package workdir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+)
+
+const lockName = ".lock"
+
+// Dir is a temporary folder, private to its owner.
+type Dir struct {
+	Path string
+	lock *flock.Flock
+}
+
+// New makes a folder in parent whose name starts with prefix, after removing
+// any such folder whose owner has died.
+func New(parent, prefix string) (*Dir, error) {
+	sweep(parent, prefix)
+	// Another process may sweep the folder away before it is locked.
+	for range 10 {
+		path, err := os.MkdirTemp(parent, prefix)
+		if err != nil {
+			return nil, err
+		}
+		dir, err := claim(path)
+		if dir != nil {
+			return dir, nil
+		}
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return nil, errors.Join(err, os.RemoveAll(path))
+		}
+	}
+	return nil, fmt.Errorf("cannot lock a temporary folder in %s", parent)
+}
+
+// Remove deletes the folder and all that it holds.
+func (d *Dir) Remove() error {
+	// Windows cannot delete the lock file until it is closed, hence the second pass.
+	_ = os.RemoveAll(d.Path)
+	return errors.Join(d.lock.Close(), os.RemoveAll(d.Path))
+}
+
+// claim locks the folder at path. It returns nil if somebody else has it.
+func claim(path string) (*Dir, error) {
+	lock := flock.New(filepath.Join(path, lockName))
+	if locked, err := lock.TryLock(); !locked {
+		return nil, err
+	}
+	if _, err := os.Stat(lock.Path()); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return &Dir{Path: path, lock: lock}, nil
+}
+
+func sweep(parent, prefix string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		suffix, ours := strings.CutPrefix(entry.Name(), prefix)
+		if !ours || !entry.IsDir() || suffix == "" || strings.Trim(suffix, "0123456789") != "" {
+			continue
+		}
+		if dir, _ := claim(filepath.Join(parent, entry.Name())); dir != nil {
+			_ = dir.Remove() // what stays is tried again next time
+		}
+	}
+}
