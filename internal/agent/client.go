@@ -1,0 +1,175 @@
+package agent
+
+import (
+	"bufio"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+// EntropySize is how many random bytes reseed a guest's kernel.
+const EntropySize = 64
+
+// Client is the host's end of a control connection. It trusts nothing that the
+// guest sends.
+type Client struct {
+	conn    net.Conn
+	replies chan reply
+	calling sync.Mutex
+
+	done chan struct{}
+	exit *Exit
+	err  error
+}
+
+type reply struct {
+	payload []byte
+	err     error
+}
+
+// Attach makes conn the guest's control connection, and passes the output of
+// the guest's command on. The client owns conn, and the caller closes the client.
+func Attach(conn net.Conn, token string, stdout, stderr io.Writer) (*Client, error) {
+	if err := WriteFrame(conn, KindHello, []byte(token)); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	c := &Client{conn: conn, replies: make(chan reply, 1), done: make(chan struct{})}
+	go func() {
+		defer close(c.done)
+		c.exit, c.err = c.receive(stdout, stderr)
+		_ = conn.Close()
+	}()
+	return c, nil
+}
+
+func (c *Client) receive(stdout, stderr io.Writer) (*Exit, error) {
+	for in := bufio.NewReader(c.conn); ; {
+		kind, payload, err := ReadFrame(in)
+		if err != nil {
+			return nil, fmt.Errorf("lost the guest's agent: %w", err)
+		}
+		switch kind {
+		case KindStdout:
+			_, _ = stdout.Write(payload) // a closed terminal must not end the VM
+		case KindStderr:
+			_, _ = stderr.Write(payload)
+		case KindExit:
+			exit := &Exit{}
+			if json.Unmarshal(payload, exit) != nil || exit.Status < 0 || exit.Status > 255 {
+				return nil, errors.New("the guest's agent sent a malformed exit")
+			}
+			return exit, nil
+		case KindReply, KindFailure:
+			select {
+			case c.replies <- newReply(kind, payload):
+			default:
+				return nil, errors.New("the guest's agent replied to nothing")
+			}
+		default:
+			return nil, fmt.Errorf("the guest's agent sent a frame of kind %d", kind)
+		}
+	}
+}
+
+func newReply(kind Kind, payload []byte) reply {
+	if kind != KindReply {
+		return reply{err: fmt.Errorf("in the guest: %s", payload)}
+	}
+	return reply{payload: payload}
+}
+
+// Done is closed when the command has ended or the connection is lost.
+func (c *Client) Done() <-chan struct{} { return c.done }
+
+// Result returns, once Done is closed, how the command ended or else what broke.
+func (c *Client) Result() (*Exit, error) { return c.exit, c.err }
+
+// Close drops the connection, and waits for the last output to be passed on.
+func (c *Client) Close() {
+	_ = c.conn.Close()
+	<-c.done
+}
+
+// SetClock gives the guest the host's time.
+func (c *Client) SetClock(ctx context.Context) error {
+	_, err := c.call(ctx, KindClock, binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixNano())))
+	return err
+}
+
+// Refresh makes a restored guest's random numbers its own. A warning names the
+// processes for which that could not be done.
+func (c *Client) Refresh(ctx context.Context) (warning string, err error) {
+	entropy := make([]byte, EntropySize)
+	rand.Read(entropy)
+	text, err := c.call(ctx, KindRefresh, entropy)
+	return string(text), err
+}
+
+// Status looks at the guest.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	var status Status
+	payload, err := c.call(ctx, KindStatus, nil)
+	if err == nil {
+		err = json.Unmarshal(payload, &status)
+	}
+	return status, err
+}
+
+// Prepare readies the guest for a snapshot. The client is of no use afterwards.
+// A warning names the processes that Refresh will not reach.
+func (c *Client) Prepare(ctx context.Context) (warning string, err error) {
+	text, err := c.call(ctx, KindPrepare, nil)
+	return string(text), err
+}
+
+// Stop sends the guest's command its stop signal.
+func (c *Client) Stop(ctx context.Context) error {
+	_, err := c.call(ctx, KindStop, nil)
+	return err
+}
+
+func (c *Client) call(ctx context.Context, kind Kind, payload []byte) ([]byte, error) {
+	c.calling.Lock()
+	defer c.calling.Unlock()
+	// A late reply would be taken for the next one, so giving up ends the connection.
+	defer context.AfterFunc(ctx, func() { _ = c.conn.Close() })()
+	if err := WriteFrame(c.conn, kind, payload); err != nil {
+		_ = c.conn.Close()
+	}
+	select {
+	case r := <-c.replies:
+		return r.payload, r.err
+	case <-c.done:
+	}
+	switch {
+	case len(c.replies) > 0:
+		r := <-c.replies
+		return r.payload, r.err
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case c.err != nil:
+		return nil, c.err
+	}
+	return nil, errors.New("the guest's command has ended")
+}
+
+// Dial asks the agent, over conn, to join conn to an address in the guest.
+func Dial(ctx context.Context, conn net.Conn, token string, address netip.AddrPort) error {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := WriteFrame(conn, KindDial, address.AppendTo([]byte(token))); err != nil {
+		return err
+	}
+	kind, payload, err := ReadFrame(conn)
+	if err != nil {
+		return err
+	}
+	return newReply(kind, payload).err
+}

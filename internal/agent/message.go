@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/netip"
+)
+
+// MaxFrame is the size of the largest payload that either end accepts.
+const MaxFrame = 64 << 10
+
+// Kind says what a frame holds.
+type Kind byte
+
+// The first frame on a connection is the host's KindHello or KindDial, which
+// start with the token. Each request gets one KindReply or KindFailure, in
+// order. Output and the exit come between them at any time.
+//
+// The requests on the restore path are raw bytes: under emulation, every
+// function that the guest runs for the first time must be translated.
+const (
+	KindHello   Kind = iota + 1 // token; makes this the control connection
+	KindDial                    // token and address; after the reply the connection is the server's
+	KindClock                   // nanoseconds since 1970
+	KindRefresh                 // entropy; reseeds the kernel and Python, and replies with any warning
+	KindStatus                  // replies with a Status
+	KindPrepare                 // readies the guest for a snapshot, replies with any warning, and ends the connection
+	KindStop                    // sends the stop signal
+	KindReply
+	KindFailure // text
+	KindStdout
+	KindStderr
+	KindExit // an Exit
+)
+
+// Status is a look at a guest.
+type Status struct {
+	// Listeners are the TCP sockets that listen, except the agent's.
+	Listeners []netip.AddrPort
+	// BusyTicks is the CPU time used since boot, in hundredths of a second,
+	// apart from the agent's own.
+	BusyTicks    uint64
+	AvailableMiB int
+}
+
+// Exit is how a guest's command ended.
+type Exit struct {
+	// Status is what a shell would report: 128 plus the number of a fatal signal.
+	Status      int
+	OutOfMemory bool
+	// Failure says why the command could not be started.
+	Failure string
+}
+
+// WriteFrame sends one frame in one write.
+func WriteFrame(w io.Writer, kind Kind, payload []byte) error {
+	_, err := w.Write(AppendFrame(nil, kind, payload))
+	return err
+}
+
+// AppendFrame adds a frame to buffer. Text past MaxFrame is cut.
+func AppendFrame(buffer []byte, kind Kind, payload []byte) []byte {
+	payload = payload[:min(len(payload), MaxFrame)]
+	buffer = binary.BigEndian.AppendUint32(append(buffer, byte(kind)), uint32(len(payload)))
+	return append(buffer, payload...)
+}
+
+// ReadFrame reads one frame and nothing past it.
+func ReadFrame(r io.Reader) (Kind, []byte, error) {
+	var header [5]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if size > MaxFrame {
+		return 0, nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, MaxFrame)
+	}
+	payload := make([]byte, size)
+	_, err := io.ReadFull(r, payload)
+	return Kind(header[0]), payload, err
+}
+
+// Encode returns the payload for a Status or an Exit.
+func Encode[T Status | Exit](message T) []byte {
+	payload, _ := json.Marshal(message) // plain data cannot fail
+	return payload
+}

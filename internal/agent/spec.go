@@ -1,0 +1,61 @@
+// Package agent is the protocol between the host and the agent that runs as
+// PID 1 of a guest, and the host's end of it. Both ends are always the same
+// binary, so the protocol has no versions.
+package agent
+
+import (
+	"net/netip"
+	"time"
+)
+
+const (
+	// Port is where the agent listens. RFC 4727 keeps it for experiments, so
+	// no environment will want it.
+	Port = 1021
+
+	// GuestVariable is set by the kernel's command line. It tells PID 1 of a
+	// guest from PID 1 of a container.
+	GuestVariable = "OPENENVVM_GUEST"
+
+	// SpecFile and ModulesDir are in the initramfs.
+	SpecFile   = "/spec.json"
+	ModulesDir = "/modules"
+
+	// ReadyLine appears on the console once the agent listens.
+	ReadyLine = "openenvvm: agent ready"
+)
+
+// Spec is all that a guest is told when it boots.
+type Spec struct {
+	Process
+
+	// Address is the guest's own, and Gateway the host's.
+	Address    netip.Prefix
+	Gateway    netip.Addr
+	GatewayMAC string
+	// Offline leaves the guest with no default route, so that connections
+	// elsewhere fail at once.
+	Offline bool
+
+	// PythonLibs are patterns for the folders that get the reseeding hook.
+	PythonLibs []string
+}
+
+// Process is the command that a guest runs, in an image's terms.
+type Process struct {
+	Command    []string
+	Env        []string
+	WorkingDir string
+	User       string
+	Volumes    []string
+	StopSignal string
+}
+
+// Boot is a Spec and what differs from one boot of it to the next.
+type Boot struct {
+	Spec
+	// Token lets the agent tell the host from code in the guest.
+	Token   string
+	Entropy []byte
+	Time    time.Time
+}

@@ -1,0 +1,59 @@
+package convert
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/kernel"
+)
+
+// checkKernel catches a wrong path before the build, which takes minutes.
+func (c *conversion) checkKernel() error {
+	if c.Kernel == "" {
+		return nil
+	}
+	info, err := os.Stat(c.Kernel)
+	if err != nil {
+		return fmt.Errorf("--kernel: %w; give the path of a vmlinux, or leave it out for the default", err)
+	}
+	if !info.Mode().IsRegular() || info.Size() > kernel.MaxSize {
+		return fmt.Errorf("--kernel: %s is not a file of at most %d MiB; give the path of a vmlinux", c.Kernel, kernel.MaxSize>>20)
+	}
+	return nil
+}
+
+// addKernel copies the kernel into the draft, with any modules that lie beside it.
+func (c *conversion) addKernel(ctx context.Context) error {
+	path := c.Kernel
+	if path == "" {
+		build := c.baseBuild()
+		build.Progress = outputOnly{c.Progress}
+		dir, err := kernel.Default(ctx, c.meta.Arch, kernel.Source{Engine: c.engine, BaseImages: c.BaseImages, Build: build})
+		if err != nil {
+			return fmt.Errorf("obtaining the kernel: %w\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err)
+		}
+		path = filepath.Join(dir, bundle.KernelFile)
+	}
+	image, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if image, err = kernel.Bootable(image, c.meta.Arch); err != nil {
+		return fmt.Errorf("cannot use the kernel %s: %w", path, err)
+	}
+	if err := os.WriteFile(c.draft.Path(bundle.KernelFile), image, 0o644); err != nil {
+		return err
+	}
+	modules, err := os.ReadFile(filepath.Join(filepath.Dir(path), bundle.ModulesFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return os.WriteFile(c.draft.Path(bundle.ModulesFile), modules, 0o644)
+}

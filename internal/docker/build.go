@@ -1,0 +1,158 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"os"
+	"time"
+
+	"github.com/docker/docker/api/types/build"
+	"github.com/moby/buildkit/session"
+	"github.com/moby/buildkit/session/auth/authprovider"
+	"github.com/moby/buildkit/session/filesync"
+	"github.com/moby/buildkit/session/secrets/secretsprovider"
+	"github.com/moby/buildkit/util/staticfs"
+	"github.com/tonistiigi/fsutil"
+	fstypes "github.com/tonistiigi/fsutil/types"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+)
+
+// Build describes one image to build.
+type Build struct {
+	// Dockerfile is the text to build, which need not be on disk.
+	Dockerfile []byte
+	// Ignore, if set, is used instead of the context's .dockerignore.
+	Ignore []byte
+	// Context is the folder that COPY reads. It may be empty.
+	Context string
+	// Exclude has patterns for what is left out whatever .dockerignore says.
+	Exclude []string
+	// Files are added to the context.
+	Files map[string][]byte
+
+	Tag      string
+	Args     map[string]string
+	Secrets  map[string][]byte
+	Network  string
+	Platform string
+	Progress Progress
+}
+
+// Progress hears how a build is going.
+type Progress interface {
+	// Detail names a part of the work that has begun.
+	Detail(text string)
+	// Output is a line that the work printed.
+	Output(line string)
+}
+
+// Build builds an image with BuildKit and returns its id. A step that fails
+// gives a [*BuildError].
+func (e *Engine) Build(ctx context.Context, b Build) (string, error) {
+	// The engine calls back through the session for files, secrets and registry
+	// credentials. Current engines pull nothing without one.
+	sess, err := e.newSession(ctx, b)
+	if err != nil {
+		return "", err
+	}
+	buildCtx, cancel := context.WithCancelCause(ctx)
+	sessionEnded := make(chan struct{})
+	go func() {
+		defer close(sessionEnded)
+		err := sess.Run(buildCtx, func(ctx context.Context, proto string, meta map[string][]string) (net.Conn, error) {
+			return e.api.DialHijack(ctx, "/session", proto, meta)
+		})
+		if err != nil {
+			cancel(fmt.Errorf("opening a BuildKit session: %w; this needs Docker 20.10 or later", err))
+		}
+	}()
+	defer func() {
+		cancel(nil)
+		_ = sess.Close()
+		<-sessionEnded
+	}()
+
+	args := map[string]*string{}
+	for name, value := range b.Args {
+		args[name] = &value
+	}
+	response, err := e.api.ImageBuild(buildCtx, nil, build.ImageBuildOptions{
+		Version:       build.BuilderBuildKit,
+		SessionID:     sess.ID(),
+		RemoteContext: "client-session",
+		Dockerfile:    dockerfileName,
+		Tags:          []string{b.Tag},
+		BuildArgs:     e.config.ParseProxyConfig(e.api.DaemonHost(), args),
+		NetworkMode:   b.Network,
+		Platform:      b.Platform,
+	})
+	id := ""
+	if err == nil {
+		id, err = followBuild(response.Body, b.Progress)
+		err = errors.Join(err, response.Body.Close())
+	}
+	if buildCtx.Err() != nil {
+		return "", context.Cause(buildCtx)
+	}
+	return id, err
+}
+
+const dockerfileName = "Dockerfile"
+
+func (e *Engine) newSession(ctx context.Context, b Build) (*session.Session, error) {
+	files, err := contextFiles(b)
+	if err != nil {
+		return nil, err
+	}
+	recipe := map[string][]byte{dockerfileName: b.Dockerfile}
+	if b.Ignore != nil {
+		recipe[dockerfileName+".dockerignore"] = b.Ignore
+	}
+	// With a stable key, the engine asks only for the files that changed.
+	host, _ := os.Hostname()
+	sess, err := session.NewSession(ctx, cache.Key(host, b.Tag, b.Context))
+	if err != nil {
+		return nil, err
+	}
+	sess.Allow(filesync.NewFSSyncProvider(filesync.StaticDirSource{"context": files, "dockerfile": memoryFiles(recipe)}))
+	sess.Allow(secretsprovider.FromMap(b.Secrets))
+	sess.Allow(authprovider.NewDockerAuthProvider(authprovider.DockerAuthProviderConfig{
+		AuthConfigProvider: authprovider.LoadAuthConfig(e.config),
+	}))
+	return sess, nil
+}
+
+func contextFiles(b Build) (fsutil.FS, error) {
+	if b.Context == "" {
+		return memoryFiles(b.Files), nil
+	}
+	files, err := fsutil.NewFS(b.Context)
+	if err != nil {
+		return nil, err
+	}
+	files, err = fsutil.NewFilterFS(files, &fsutil.FilterOpt{
+		ExcludePatterns: b.Exclude,
+		// COPY gives files to root, as the docker client arranges.
+		Map: func(_ string, stat *fstypes.Stat) fsutil.MapResult {
+			stat.Uid, stat.Gid = 0, 0
+			return fsutil.MapResultKeep
+		},
+	})
+	if err != nil || len(b.Files) == 0 {
+		return files, err
+	}
+	return staticfs.NewMergeFS(files, memoryFiles(b.Files)), nil
+}
+
+func memoryFiles(contents map[string][]byte) fsutil.FS {
+	files := staticfs.NewFS()
+	for name, data := range contents {
+		// The engine takes a file whose size and time are unchanged to be unchanged.
+		files.Add(name, &fstypes.Stat{Mode: 0o644, ModTime: int64(crc32.ChecksumIEEE(data)>>1) * int64(time.Second)}, data)
+	}
+	return files
+}

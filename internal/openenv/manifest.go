@@ -1,0 +1,171 @@
+// Package openenv knows OpenEnv: its manifest, its messages, and how to
+// recognise, warm and drive a server.
+package openenv
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openenvvm/openenvvm/internal/textfile"
+)
+
+// DefaultPort is the port that OpenEnv's own tools assume.
+const DefaultPort = 8000
+
+// Manifest is what an environment's folder says about it. Real manifests are
+// free-form and often wrong, so every field is a hint and may be empty.
+type Manifest struct {
+	Name string
+	// App is the server as uvicorn names it, such as "server.app:app".
+	App string
+	// Ports come from openenv.yaml, then from the README's front matter.
+	Ports []int
+
+	MemoryMiB, VCPUs, DiskMiB, GPUs int
+
+	// NetworkMode is "public", "no-network" or "allowlist".
+	NetworkMode  string
+	AllowedHosts []string
+
+	Dockerfile, Context string
+}
+
+// ReadManifest reads the openenv.yaml and README.md in dir. An error is worth
+// a warning only, and comes with all that could be read.
+func ReadManifest(dir string) (Manifest, error) {
+	doc, err := readYAML(dir)
+	m := Manifest{
+		Name:        doc.text("name"),
+		App:         doc.text("app"),
+		MemoryMiB:   doc.number("validation.resources.memory_mb", "resources.memory_mb"),
+		VCPUs:       doc.number("validation.resources.cpu", "resources.cpu"),
+		DiskMiB:     doc.number("validation.resources.disk_mb", "resources.disk_mb"),
+		GPUs:        doc.number("validation.resources.gpus", "resources.gpus"),
+		NetworkMode: strings.ToLower(doc.text("validation.network.mode", "network.mode")),
+		Dockerfile:  doc.text("validation.execution.dockerfile"),
+		Context:     doc.text("validation.execution.context"),
+	}
+	for _, key := range []string{"validation.network.allowed_hosts", "network.allowed_hosts"} {
+		if list := doc.find(key); list != nil {
+			for _, host := range list.Content {
+				m.AllowedHosts = append(m.AllowedHosts, host.Value)
+			}
+		}
+	}
+	for _, port := range []int{
+		doc.number("port", "runtime.port", "app.port", "server.port", "docker.port"),
+		readFrontMatter(dir).number("app_port"),
+	} {
+		if port > 0 && port <= math.MaxUint16 {
+			m.Ports = append(m.Ports, port)
+		}
+	}
+	return m, err
+}
+
+// FindFile returns the path of the first of names that is a file in dir, in
+// any letter case, or else nothing.
+func FindFile(dir string, names ...string) string {
+	entries, _ := os.ReadDir(dir)
+	for _, name := range names {
+		found := ""
+		for _, entry := range entries {
+			if !entry.IsDir() && (entry.Name() == name || found == "" && strings.EqualFold(entry.Name(), name)) {
+				found = filepath.Join(dir, entry.Name())
+			}
+		}
+		if found != "" {
+			return found
+		}
+	}
+	return ""
+}
+
+// document is parsed YAML. Looking up nodes, rather than decoding them,
+// tolerates repeated keys and expands no aliases.
+type document struct{ root *yaml.Node }
+
+func readYAML(dir string) (document, error) {
+	path := FindFile(dir, "openenv.yaml", "openenv.yml")
+	if path == "" {
+		return document{}, nil
+	}
+	data, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return document{}, nil
+	} else if err != nil {
+		return document{}, err
+	}
+	doc, err := parseYAML(data)
+	if err != nil {
+		return document{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return doc, nil
+}
+
+func readFrontMatter(dir string) document {
+	data, _ := textfile.Read(FindFile(dir, "README.md"))
+	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("---")) {
+		return document{}
+	}
+	front, _, _ := bytes.Cut(bytes.TrimSpace(data), []byte("\n---"))
+	doc, _ := parseYAML(front)
+	return doc
+}
+
+func parseYAML(data []byte) (document, error) {
+	var root yaml.Node
+	if err := yaml.Unmarshal(data, &root); err != nil || len(root.Content) == 0 {
+		return document{}, err
+	}
+	return document{root.Content[0]}, nil
+}
+
+// find follows a dotted path of keys, in any letter case.
+func (d document) find(path string) *yaml.Node {
+	at := d.root
+	for key := range strings.SplitSeq(path, ".") {
+		if at == nil || at.Kind != yaml.MappingNode {
+			return nil
+		}
+		pairs := at.Content
+		at = nil
+		for i := 0; i+1 < len(pairs); i += 2 {
+			if strings.EqualFold(pairs[i].Value, key) {
+				at = pairs[i+1]
+			}
+		}
+		if at != nil && at.Alias != nil {
+			at = at.Alias
+		}
+	}
+	return at
+}
+
+// text returns the first of paths that holds a scalar.
+func (d document) text(paths ...string) string {
+	for _, path := range paths {
+		if node := d.find(path); node != nil && node.Kind == yaml.ScalarNode && node.Tag != "!!null" {
+			return strings.TrimSpace(node.Value)
+		}
+	}
+	return ""
+}
+
+// number reads a positive number, quoted or not, and rounds it up.
+func (d document) number(paths ...string) int {
+	n, err := strconv.ParseFloat(d.text(paths...), 64)
+	if err != nil || !(n > 0 && n < math.MaxInt32) {
+		return 0
+	}
+	return int(math.Ceil(n))
+}
