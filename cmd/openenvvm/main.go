@@ -1,0 +1,103 @@
+// Command openenvvm runs OpenEnv environments as microVMs.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+// app is what every verb shares.
+type app struct {
+	screen *terminal.Screen
+	log    *logrus.Logger
+	// hurry ends at the second signal, where the command's context ends at the first.
+	hurry context.Context
+}
+
+func main() {
+	becomeInitInGuest()
+	os.Exit(execute())
+}
+
+func execute() int {
+	ctx, hurry := watchSignals()
+	a := &app{screen: terminal.NewScreen(os.Stderr), hurry: hurry}
+	a.log = newLogger(a.screen)
+
+	err := newRootCommand(a).ExecuteContext(ctx)
+	a.screen.SetStatus("")
+	if err == nil {
+		return 0
+	}
+	var stop stopSignal
+	if errors.As(context.Cause(ctx), &stop) {
+		a.log.Error("interrupted; nothing was left half-made, so the command can be run again")
+		return 128 + int(stop)
+	}
+	if isDiskFull(err) {
+		err = fmt.Errorf("%w\nThe disk is full. Free some space, or use another disk for --output or OPENENVVM_CACHE", err)
+	}
+	a.log.Error(err)
+	var coded interface{ ExitStatus() int }
+	if errors.As(err, &coded) && coded.ExitStatus() > 0 {
+		return coded.ExitStatus()
+	}
+	return 1
+}
+
+func newRootCommand(a *app) *cobra.Command {
+	var verbose bool
+	root := &cobra.Command{
+		Use:   "openenvvm",
+		Short: "Run OpenEnv environments as microVMs",
+		Example: `  openenvvm convert ./envs/echo_env -o echo.microvm
+  sudo openenvvm run echo.microvm --port 8000`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRun: func(*cobra.Command, []string) {
+			if verbose {
+				a.log.SetLevel(logrus.DebugLevel)
+			}
+		},
+	}
+	root.PersistentFlags().BoolVar(&verbose, "verbose", false, "show build output, and what each step takes")
+	root.Flags().BoolP("version", "V", false, "print the version")
+	root.SetFlagErrorFunc(usageError)
+	root.AddCommand(newConvertCommand(a), newRunCommand(a))
+	return root
+}
+
+// stopSignal is the cause of a context that a signal ended.
+type stopSignal syscall.Signal
+
+func (s stopSignal) Error() string { return syscall.Signal(s).String() }
+
+// watchSignals returns contexts that end at the first and at the second signal.
+// A third finds the default handler back, and ends the process.
+func watchSignals() (first, second context.Context) {
+	first, endFirst := context.WithCancelCause(context.Background())
+	second, endSecond := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	// A closed pipe on standard output must not end the process before it tidies up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		endFirst(stopSignal((<-signals).(syscall.Signal)))
+		endSecond(stopSignal((<-signals).(syscall.Signal)))
+		signal.Stop(signals)
+	}()
+	return first, second
+}

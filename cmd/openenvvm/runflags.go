@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
+)
+
+// runFlags are the flags that say how a package is run.
+type runFlags struct {
+	listenAddress
+	options launch.Options
+
+	address, warmup, egress, disk string
+	env, envFiles                 []string
+	hostPorts                     []uint
+}
+
+func (f *runFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.Uint16VarP(&f.port, "port", "p", openenv.DefaultPort, "the host's `port` to serve on; 0 picks a free one")
+	flags.StringVar(&f.host, "host", "127.0.0.1", "the host's `address` to serve on")
+	flags.StringVar(&f.address, "ip", network.DefaultAddress, "the guest's own `address`")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable: `K=V`, or K to take it from the environment")
+	flags.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file`")
+	flags.StringVar(&f.options.VMM, "vmm", "auto", "the VMM's `name`: auto, firecracker or qemu")
+	flags.BoolVar(&f.options.Cold, "cold", false, "boot the server, and neither take nor use a snapshot")
+	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, or reset to add one reset")
+	flags.DurationVar(&f.options.BootTimeout, "boot-timeout", 0, "how long the server may take to listen (default 20m, or 2m of idling)")
+	flags.Uint16Var(&f.options.GuestPort, "guest-port", 0, "the server's `port` in the guest, should it not be found")
+	flags.StringVar(&f.disk, "disk", "", "the `size` of the scratch disk that holds the guest's writes (default 8GiB)")
+	flags.StringVar(&f.egress, "egress", "", "where the guest may connect: public, none, or `HOST,HOST,...` (default public)")
+	flags.UintSliceVar(&f.hostPorts, "allow-host", nil, "let the guest reach this `port` of the host as host.docker.internal")
+}
+
+func (f *runFlags) parse(a *app, cmd *cobra.Command, args []string) (launch.Options, error) {
+	options := f.options
+	options.Package, options.Command, options.Log = args[0], args[1:], a.log
+	if err := f.parseInto(&options); err != nil {
+		return options, usageError(cmd, err)
+	}
+	return options, nil
+}
+
+func (f *runFlags) parseInto(options *launch.Options) (err error) {
+	if !slices.Contains([]string{"auto", "firecracker", "qemu"}, options.VMM) {
+		return fmt.Errorf("--vmm is %q; write auto, firecracker or qemu", options.VMM)
+	}
+	if options.WarmReset = f.warmup == "reset"; !options.WarmReset && f.warmup != "safe" {
+		return fmt.Errorf("--warmup is %q; write safe or reset", f.warmup)
+	}
+	if options.BootTimeout < 0 {
+		return fmt.Errorf("--boot-timeout is %v; give a positive time", options.BootTimeout)
+	}
+	if options.Link, err = network.ParseLink(f.address); err != nil {
+		return fmt.Errorf("--ip: %w", err)
+	}
+	if f.disk != "" {
+		options.DiskSize, err = units.RAMInBytes(f.disk)
+		if err != nil || options.DiskSize < rootfs.MinScratchSize || options.DiskSize > rootfs.MaxScratchSize {
+			return fmt.Errorf("--disk is %q; write a size from %s to %s, such as 2GiB",
+				f.disk, units.BytesSize(rootfs.MinScratchSize), units.BytesSize(rootfs.MaxScratchSize))
+		}
+	}
+	if f.egress != "" {
+		policy, err := network.ParseEgress(f.egress)
+		if err != nil {
+			return fmt.Errorf("--egress: %w", err)
+		}
+		policy.Private = policy.Listed
+		options.Egress = &policy
+	}
+	for _, port := range f.hostPorts {
+		if port == 0 || port > math.MaxUint16 {
+			return fmt.Errorf("--allow-host is %d; give a port from 1 to %d", port, math.MaxUint16)
+		}
+		options.HostPorts = append(options.HostPorts, uint16(port))
+	}
+	options.Env, err = launch.Variables(f.envFiles, f.env)
+	return err
+}
+
+// listenAddress is where the host serves.
+type listenAddress struct {
+	host string
+	port uint16
+}

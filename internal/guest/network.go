@@ -1,0 +1,49 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+)
+
+func configureNetwork(spec agent.Spec) error {
+	for name, value := range map[string]string{
+		// As in a container: any user may bind any port and send pings, and eth0 has no IPv6.
+		"ipv4/ip_unprivileged_port_start": "0",
+		"ipv4/ping_group_range":           "0 2147483647",
+		"ipv6/conf/eth0/disable_ipv6":     "1",
+	} {
+		_ = os.WriteFile("/proc/sys/net/"+name, []byte(value), 0) // a small kernel may lack it
+	}
+	loopback, err := netlink.LinkByName("lo")
+	if err != nil {
+		return err
+	}
+	eth, err := netlink.LinkByName("eth0")
+	if err != nil {
+		return fmt.Errorf("%w; the kernel needs virtio_net", err)
+	}
+	gatewayMAC, err := net.ParseMAC(spec.GatewayMAC)
+	if err != nil {
+		return err
+	}
+	gateway := net.IP(spec.Gateway.AsSlice())
+	err = errors.Join(
+		netlink.LinkSetUp(loopback),
+		netlink.LinkSetUp(eth),
+		netlink.AddrAdd(eth, &netlink.Addr{IPNet: &net.IPNet{IP: spec.Address.Addr().AsSlice(), Mask: net.CIDRMask(spec.Address.Bits(), 32)}}),
+		// With a fixed neighbour, a restored guest answers without asking ARP first.
+		netlink.NeighSet(&netlink.Neigh{LinkIndex: eth.Attrs().Index, State: netlink.NUD_PERMANENT, IP: gateway, HardwareAddr: gatewayMAC}),
+	)
+	if err != nil || spec.Offline {
+		return err
+	}
+	return netlink.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: gateway})
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package guest
+
+import (
+	"bufio"
+	"context"
+	"crypto/subtle"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/relay"
+)
+
+// server is the agent: it answers the host.
+type server struct {
+	token   string
+	host    *hostLink
+	command *command
+	random  *randomness
+}
+
+func (s *server) serve(listener net.Listener) error {
+	relay.Serve(context.Background(), listener, s.handle)
+	return errors.New("the agent's socket was closed")
+}
+
+func (s *server) handle(conn net.Conn) {
+	kind, payload, err := agent.ReadFrame(conn)
+	// Code in the guest can reach this port too.
+	if err != nil || subtle.ConstantTimeCompare(payload[:min(len(payload), len(s.token))], []byte(s.token)) != 1 {
+		return
+	}
+	switch kind {
+	case agent.KindHello:
+		s.control(conn)
+	case agent.KindDial:
+		dial(conn, string(payload[len(s.token):]))
+	}
+}
+
+func (s *server) control(conn net.Conn) {
+	s.host.attach(conn)
+	defer s.host.detach(conn)
+	for in := bufio.NewReader(conn); ; {
+		kind, payload, err := agent.ReadFrame(in)
+		if err != nil {
+			return
+		}
+		answer, err := s.answer(kind, payload)
+		if kind == agent.KindPrepare {
+			s.host.detach(conn)
+		}
+		if reply(conn, answer, err) != nil {
+			return
+		}
+	}
+}
+
+func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
+	switch kind {
+	case agent.KindClock:
+		return nil, setClock(int64(binary.BigEndian.Uint64(payload)))
+	case agent.KindRefresh:
+		warning, err := s.random.refresh(payload)
+		return []byte(warning), err
+	case agent.KindStatus:
+		status, err := readStatus()
+		return agent.Encode(status), err
+	case agent.KindPrepare:
+		warning := s.random.prepare()
+		// Otherwise every clone would collect this garbage and write these pages itself.
+		debug.FreeOSMemory()
+		unix.Sync()
+		return []byte(warning), nil
+	case agent.KindStop:
+		s.command.stop()
+		return nil, nil
+	}
+	return nil, fmt.Errorf("unknown request %d", kind)
+}
+
+// dial joins conn to a server that the host cannot reach itself.
+func dial(conn net.Conn, target string) {
+	var local net.Conn
+	address, err := netip.ParseAddrPort(target)
+	if err == nil {
+		local, err = net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(address))
+	}
+	if err != nil {
+		_ = reply(conn, nil, err)
+		return
+	}
+	defer local.Close()
+	if reply(conn, nil, nil) == nil {
+		relay.Join(conn, local)
+	}
+}
+
+func reply(conn net.Conn, answer []byte, failure error) error {
+	if failure != nil {
+		return agent.WriteFrame(conn, agent.KindFailure, []byte(failure.Error()))
+	}
+	return agent.WriteFrame(conn, agent.KindReply, answer)
+}

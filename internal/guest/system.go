@@ -1,0 +1,65 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+)
+
+const hostname = "openenvvm"
+
+// mountSystem gives the image the kernel's file systems, and the few devices
+// that a container has. The disks are not among them.
+func mountSystem() error {
+	const safe = unix.MS_NOSUID | unix.MS_NOEXEC | unix.MS_NODEV
+	err := errors.Join(
+		mount("proc", "/proc", "proc", safe, ""),
+		mount("sysfs", "/sys", "sysfs", safe|unix.MS_RDONLY, ""),
+		mount("tmpfs", "/dev", "tmpfs", unix.MS_NOSUID, "mode=755,size=64m"),
+		mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,gid=5,mode=620,ptmxmode=666"),
+		mount("shm", "/dev/shm", "tmpfs", safe, "mode=1777"),
+	)
+	if err != nil {
+		return err
+	}
+	_ = mount("mqueue", "/dev/mqueue", "mqueue", safe, "") // a small kernel may lack it
+
+	for name, number := range map[string][2]uint32{
+		"null": {1, 3}, "zero": {1, 5}, "full": {1, 7}, "random": {1, 8}, "urandom": {1, 9}, "tty": {5, 0},
+	} {
+		path := "/dev/" + name
+		err = errors.Join(err, unix.Mknod(path, unix.S_IFCHR, int(unix.Mkdev(number[0], number[1]))), os.Chmod(path, 0o666))
+	}
+	for name, target := range map[string]string{
+		"fd": "/proc/self/fd", "stdin": "/proc/self/fd/0", "stdout": "/proc/self/fd/1", "stderr": "/proc/self/fd/2",
+		"ptmx": "pts/ptmx", "core": "/proc/kcore",
+	} {
+		err = errors.Join(err, os.Symlink(target, "/dev/"+name))
+	}
+	return err
+}
+
+// writeEtc writes the files that Docker gives every container.
+func writeEtc(spec agent.Spec) error {
+	err := errors.Join(unix.Sethostname([]byte(hostname)), os.MkdirAll("/etc", 0o755))
+	for path, text := range map[string]string{
+		"/etc/hostname":    hostname + "\n",
+		"/etc/resolv.conf": fmt.Sprintf("nameserver %s\n", spec.Gateway),
+		"/etc/hosts": fmt.Sprintf("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n%s\thost.docker.internal\n",
+			spec.Address.Addr(), hostname, spec.Gateway),
+	} {
+		// The image's file may be a link to something that does not exist.
+		err = errors.Join(err, os.RemoveAll(path), os.WriteFile(path, []byte(text), 0o644))
+	}
+	return errors.Join(err,
+		os.RemoveAll("/etc/mtab"), os.Symlink("/proc/mounts", "/etc/mtab"),
+		// Programs look for this file to learn that they are in a container.
+		os.RemoveAll("/.dockerenv"), os.WriteFile("/.dockerenv", nil, 0o755),
+	)
+}

@@ -1,0 +1,66 @@
+package launch
+
+import (
+	"context"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+const (
+	lookInterval = 200 * time.Millisecond
+	// A guest is quiet once it has been idle for quietPeriod. Its workers have
+	// then finished starting. One that never is, is taken as it is after maxBusy.
+	quietPeriod = time.Second
+	maxBusy     = 3 * time.Minute
+)
+
+// awaitQuiet waits for the rest of a server's workers, so that no clone has to.
+func (l *Launcher) awaitQuiet(ctx context.Context, guest *vm.VM) error {
+	var a activity
+	for began := time.Now(); a.idleFor() < quietPeriod; {
+		if err := a.look(ctx, guest); err != nil {
+			return err
+		}
+		if time.Since(began) > maxBusy {
+			l.options.Log.Warnf("Taking the snapshot although the guest is still busy after %v", maxBusy)
+			break
+		}
+	}
+	return nil
+}
+
+// activity follows how busy a guest is.
+type activity struct {
+	status agent.Status
+	// mark is the status when the guest was last judged, at markedAt.
+	mark               agent.Status
+	markedAt, lastBusy time.Time
+}
+
+// look waits a moment, and reads the guest's status.
+func (a *activity) look(ctx context.Context, guest *vm.VM) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(lookInterval):
+	}
+	status, err := guest.Status(ctx)
+	if err != nil {
+		return err
+	}
+	a.status = status
+	// Ticks are coarse, so the guest is judged over longer than one look.
+	if now := time.Now(); now.Sub(a.markedAt) >= quietPeriod/2 {
+		const busyShare = 4 // a quarter of one CPU
+		busy := time.Duration(int64(status.BusyTicks-a.mark.BusyTicks)) * 10 * time.Millisecond
+		if a.markedAt.IsZero() || busy > now.Sub(a.markedAt)/busyShare {
+			a.lastBusy = now
+		}
+		a.mark, a.markedAt = status, now
+	}
+	return nil
+}
+
+func (a *activity) idleFor() time.Duration { return a.markedAt.Sub(a.lastBusy) }

@@ -1,0 +1,141 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// Without --boot-timeout, a server may take long as long as it is working: an
+// import that takes seconds on KVM takes minutes under emulation.
+const (
+	defaultBootTimeout = 20 * time.Minute
+	defaultIdleTimeout = 2 * time.Minute
+)
+
+// lowMemoryMiB is where a guest spends its time paging rather than starting.
+const lowMemoryMiB = 16
+
+// boot starts a VM from its kernel, and returns once its server answers.
+func (l *Launcher) boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
+	timeout := cmp.Or(l.options.BootTimeout, defaultBootTimeout)
+	late := fmt.Errorf("nothing answered within %v", timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
+	defer cancel()
+	guest, err := l.template.Boot(ctx, output)
+	if err != nil {
+		return nil, err
+	}
+	search := serverSearch{launcher: l, guest: guest, likeness: map[netip.AddrPort]openenv.Likeness{}}
+	server, err := search.run(ctx)
+	if errors.Is(err, late) || errors.Is(err, errIdle) {
+		err = search.neverListened(err)
+	}
+	if err != nil {
+		return nil, errors.Join(err, guest.Close())
+	}
+	l.options.Log.Debugf("The server listens on %s in the guest", server)
+	guest.SetServer(server)
+	return guest, nil
+}
+
+var errIdle = fmt.Errorf("it has been idle for %v", defaultIdleTimeout)
+
+// serverSearch finds the server among a guest's listeners. Manifests are often
+// wrong about the port, and sidecars often listen first.
+type serverSearch struct {
+	launcher *Launcher
+	guest    *vm.VM
+	activity activity
+	likeness map[netip.AddrPort]openenv.Likeness
+}
+
+func (s *serverSearch) run(ctx context.Context) (netip.AddrPort, error) {
+	ctx, cancel := s.guest.WhileAlive(ctx)
+	defer cancel()
+	var firstAnswer time.Time
+	for {
+		if err := s.activity.look(ctx, s.guest); err != nil {
+			return netip.AddrPort{}, err
+		}
+		best := s.best(ctx)
+		likeness, hinted := s.likeness[best], s.rank(best) >= 0
+		if likeness >= openenv.Unready && firstAnswer.IsZero() {
+			firstAnswer = time.Now()
+		}
+		// The less a listener looks like the server, the longer a better one is waited for.
+		settled := func(quiet time.Duration) bool { return s.activity.idleFor() > quiet || time.Since(firstAnswer) > maxBusy }
+		switch {
+		case likeness == openenv.HasRoutes,
+			likeness == openenv.Healthy && (hinted || settled(3*quietPeriod)),
+			likeness == openenv.AnswersHTTP && (s.launcher.options.GuestPort != 0 || hinted && settled(3*quietPeriod) || settled(15*quietPeriod)),
+			likeness == openenv.Unready && settled(defaultIdleTimeout/2):
+			return best, nil
+		case s.launcher.options.BootTimeout == 0 && s.activity.idleFor() > defaultIdleTimeout:
+			return netip.AddrPort{}, errIdle
+		}
+	}
+}
+
+// best returns the listener that is most like the server, if there is any.
+func (s *serverSearch) best(ctx context.Context) netip.AddrPort {
+	listeners := slices.DeleteFunc(slices.Clone(s.activity.status.Listeners), func(l netip.AddrPort) bool {
+		return s.launcher.options.GuestPort != 0 && l.Port() != s.launcher.options.GuestPort
+	})
+	slices.SortFunc(listeners, func(a, b netip.AddrPort) int {
+		return cmp.Or(cmp.Compare(s.rank(b), s.rank(a)), cmp.Compare(a.Port(), b.Port()), a.Addr().Compare(b.Addr()))
+	})
+	var best netip.AddrPort
+	for _, listener := range listeners {
+		if s.likeness[listener] <= openenv.Unready {
+			s.likeness[listener] = s.identify(ctx, listener)
+		}
+		if s.likeness[listener] > s.likeness[best] {
+			best = listener
+		}
+		if s.likeness[best] == openenv.HasRoutes {
+			break
+		}
+	}
+	return best
+}
+
+// rank is higher for a likelier port, and negative for one that nothing hints at.
+func (s *serverSearch) rank(listener netip.AddrPort) int {
+	hints := slices.Concat([]int{int(s.launcher.options.GuestPort)}, s.launcher.Bundle.Metadata.PortHints, []int{openenv.DefaultPort})
+	if at := slices.Index(hints, int(listener.Port())); at >= 0 {
+		return len(hints) - at
+	}
+	return -1
+}
+
+func (s *serverSearch) identify(ctx context.Context, listener netip.AddrPort) openenv.Likeness {
+	// A listener that speaks another protocol may never answer. A server that is
+	// merely slow is asked again.
+	ctx, cancel := context.WithTimeout(ctx, s.launcher.Patience()/6)
+	defer cancel()
+	client := openenv.NewDialClient(func(ctx context.Context) (net.Conn, error) { return s.guest.DialAddress(ctx, listener) })
+	defer client.Close()
+	return client.Identify(ctx)
+}
+
+func (s *serverSearch) neverListened(cause error) error {
+	status := s.activity.status
+	remedy := "check that the command starts an HTTP server, or raise --boot-timeout"
+	switch {
+	case status.AvailableMiB < lowMemoryMiB && status.BusyTicks > 0:
+		remedy = "the guest is out of memory, so convert it again with a larger --memory"
+	case len(status.Listeners) > 0:
+		remedy = fmt.Sprintf("the guest listens on %v; check --guest-port, or raise --boot-timeout", status.Listeners)
+	}
+	return fmt.Errorf("the server never listened: %w; %s%s", cause, remedy, terminal.Quote("Its last output", s.guest.LastOutput()))
+}

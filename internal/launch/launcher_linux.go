@@ -1,0 +1,165 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// restoreTimeout is far beyond any restore that will succeed, even on a crowded host.
+const restoreTimeout = 3 * time.Minute
+
+// Launcher starts VMs of one package.
+type Launcher struct {
+	Bundle *bundle.Bundle
+	VMM    vmm.VMM
+
+	options  Options
+	template *vm.Template
+	snapshot *snapshot.Snapshot
+}
+
+// New checks the package and the host. The caller closes the launcher, after its VMs.
+func New(ctx context.Context, options Options) (_ *Launcher, err error) {
+	l := &Launcher{options: options}
+	if l.Bundle, err = bundle.Open(options.Package); err != nil {
+		return nil, err
+	}
+	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: cmp.Or(options.DiskSize, DefaultDiskSize), Log: options.Log}
+	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
+		return nil, err
+	}
+	if options.Egress != nil {
+		config.Egress = *options.Egress
+	}
+	config.Egress.HostPorts = options.HostPorts
+	if err := network.Check(); err != nil {
+		return nil, err
+	}
+	var why string
+	if l.VMM, why, err = vm.ChooseVMM(ctx, options.VMM); err != nil {
+		return nil, err
+	}
+	if l.VMM.Emulated() {
+		options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why)
+	}
+	config.VMM = l.VMM
+	if l.template, err = vm.NewTemplate(ctx, config); err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Close releases the snapshot and removes the launcher's files.
+func (l *Launcher) Close() error {
+	err := l.template.Close()
+	if l.snapshot != nil {
+		err = errors.Join(err, l.snapshot.Close())
+	}
+	return err
+}
+
+// First starts the first VM, and builds the snapshot if there is none that
+// restores. Once it has succeeded, Next starts more.
+func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) {
+	if l.options.Cold {
+		return l.boot(ctx, output)
+	}
+	key, err := l.template.Key()
+	if err != nil {
+		return nil, err
+	}
+	key = cache.Key(key, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
+	builder := snapshot.Builder{
+		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
+		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
+	}
+	for {
+		if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
+			return nil, err
+		}
+		guest, err := l.Next(ctx, output)
+		if err == nil || l.snapshot.Built || ctx.Err() != nil || isHostFault(err) {
+			return guest, err
+		}
+		damaged := l.snapshot
+		l.snapshot = nil
+		if damaged.Discard() != nil {
+			return nil, err
+		}
+		l.options.Log.Warnf("Taking the snapshot again, as it did not restore: %v", err)
+	}
+}
+
+// isHostFault reports an error that a new snapshot would not cure.
+func isHostFault(err error) bool {
+	var errno syscall.Errno
+	return errors.As(err, &errno) && slices.Contains(
+		[]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EMFILE, syscall.ENOMEM, syscall.EPERM, syscall.EACCES}, errno)
+}
+
+// Next starts one more VM. It is safe for concurrent use.
+func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
+	if l.options.Cold {
+		return l.boot(ctx, output)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("the VM did not answer within %v", restoreTimeout))
+	defer cancel()
+	guest, err := l.template.Restore(ctx, l.snapshot.Dir, output)
+	if err != nil {
+		return nil, fmt.Errorf("restoring the snapshot: %w", err)
+	}
+	return guest, nil
+}
+
+// Patience is how long a warm-up request may take.
+func (l *Launcher) Patience() time.Duration {
+	if l.VMM.Emulated() {
+		return 2 * time.Minute
+	}
+	return time.Minute
+}
+
+func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Output) (err error) {
+	l.options.Log.Info("Booting the server to take its snapshot; later runs start from that")
+	guest, err := l.boot(ctx, output)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, guest.Close()) }()
+
+	alive, cancel := guest.WhileAlive(ctx)
+	defer cancel()
+	client := openenv.NewDialClient(guest.Dial)
+	client.Warm(alive, l.Patience())
+	if l.options.WarmReset {
+		resetting, cancel := context.WithTimeout(alive, 5*l.Patience())
+		if err := client.WarmReset(resetting); err != nil && alive.Err() == nil {
+			l.options.Log.Warnf("The warm-up's reset failed: %v", err)
+		}
+		cancel()
+	}
+	client.Close()
+
+	if err := l.awaitQuiet(alive, guest); err != nil {
+		return err
+	}
+	saving, cancel := context.WithTimeout(ctx, 5*l.Patience())
+	defer cancel()
+	if err := guest.Save(saving, dir); err != nil {
+		return fmt.Errorf("taking the snapshot: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+// Package launch turns a package and the user's options into VMs whose server
+// is ready: from the warm snapshot, which it builds the first time, or cold.
+package launch
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/network"
+)
+
+// DefaultDiskSize is the size of a VM's scratch disk, which is sparse.
+const DefaultDiskSize = 8 << 30
+
+// Options says how to run a package.
+type Options struct {
+	Package string
+	// VMM is "auto", "firecracker" or "qemu".
+	VMM string
+	// Command replaces the image's CMD, as in "docker run".
+	Command []string
+	// Env is added to the image's variables. Of two with one name, the later wins.
+	Env  []string
+	Link network.Link
+	// Egress, if nil, is the package's own.
+	Egress    *network.Policy
+	HostPorts []uint16
+	// DiskSize, if zero, is the package's own or else the default.
+	DiskSize int64
+	// GuestPort, if not zero, is the port that the server listens on.
+	GuestPort uint16
+
+	// Cold boots every VM, and uses no snapshot.
+	Cold bool
+	// WarmReset adds one reset to the warm-up.
+	WarmReset bool
+	// BootTimeout, if not zero, is how long the server may take to listen.
+	BootTimeout time.Duration
+
+	Log logrus.FieldLogger
+}
+
+// Process returns what a guest runs for image.
+func (o Options) Process(image bundle.Image) (agent.Process, error) {
+	arguments := image.Cmd
+	if len(o.Command) > 0 {
+		arguments = o.Command
+	}
+	process := agent.Process{
+		Command:    slices.Concat(image.Entrypoint, arguments),
+		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal,
+	}
+	if len(process.Command) == 0 {
+		return process, errors.New("the image has no CMD or ENTRYPOINT; give a command after --")
+	}
+	position := map[string]int{}
+	for _, entry := range slices.Concat(image.Env, o.Env) {
+		name, _, _ := strings.Cut(entry, "=")
+		if at, seen := position[name]; seen {
+			process.Env[at] = entry
+		} else {
+			position[name] = len(process.Env)
+			process.Env = append(process.Env, entry)
+		}
+	}
+	return process, nil
+}

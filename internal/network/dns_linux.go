@@ -1,0 +1,149 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	maxQueries    = 32
+	maxRemembered = 4096
+	queryTimeout  = 4 * time.Second
+)
+
+// resolver passes a guest's queries to the host's name servers, which may be on
+// the host's loopback, where the guest could not reach them.
+type resolver struct {
+	policy Policy
+
+	mu sync.Mutex
+	// answered are the addresses that listed names have resolved to.
+	answered map[netip.Addr]bool
+}
+
+func newResolver(policy Policy) *resolver {
+	return &resolver{policy: policy, answered: map[netip.Addr]bool{}}
+}
+
+func (r *resolver) serveUDP(ctx context.Context, conn net.PacketConn) {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var queries sync.WaitGroup
+	defer queries.Wait()
+	slots := make(chan struct{}, maxQueries)
+	buffer := make([]byte, dns.DefaultMsgSize)
+	for {
+		n, from, err := conn.ReadFrom(buffer)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		query := &dns.Msg{}
+		if err != nil || query.Unpack(slices.Clone(buffer[:n])) != nil {
+			continue
+		}
+		slots <- struct{}{}
+		queries.Go(func() {
+			defer func() { <-slots }()
+			if packed, err := r.answer(ctx, query, "udp").Pack(); err == nil {
+				_, _ = conn.WriteTo(packed, from)
+			}
+		})
+	}
+}
+
+func (r *resolver) serveTCP(ctx context.Context, conn net.Conn) {
+	for stream := (&dns.Conn{Conn: conn}); ; {
+		query, err := stream.ReadMsg()
+		if err != nil || stream.WriteMsg(r.answer(ctx, query, "tcp")) != nil {
+			return
+		}
+	}
+}
+
+func (r *resolver) answer(ctx context.Context, query *dns.Msg, transport string) *dns.Msg {
+	local := func(code int) *dns.Msg {
+		reply := (&dns.Msg{}).SetRcode(query, code)
+		reply.RecursionAvailable = true
+		return reply
+	}
+	switch {
+	case len(query.Question) != 1 || query.Opcode != dns.OpcodeQuery:
+		return local(dns.RcodeFormatError)
+	case !r.policy.allowsName(query.Question[0].Name):
+		return local(dns.RcodeNameError)
+	case query.Question[0].Qtype == dns.TypeAAAA:
+		return local(dns.RcodeSuccess) // the guest has no IPv6 route
+	}
+
+	for _, server := range hostNameServers() {
+		reply, err := exchange(ctx, query, transport, server)
+		if err != nil {
+			continue
+		}
+		r.remember(reply)
+		reply.Compress = true // or it may no longer fit its datagram
+		return reply
+	}
+	return local(dns.RcodeServerFailure)
+}
+
+func exchange(ctx context.Context, query *dns.Msg, transport, server string) (*dns.Msg, error) {
+	client := dns.Client{Net: transport, Timeout: queryTimeout}
+	conn, err := client.DialContext(ctx, server)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	return reply, err
+}
+
+// hostNameServers reads the file each time, since a run may outlast a network.
+func hostNameServers() (servers []string) {
+	conf, err := dns.ClientConfigFromFile("/etc/resolv.conf")
+	if err != nil || len(conf.Servers) == 0 {
+		return []string{"127.0.0.1:53"}
+	}
+	for _, server := range conf.Servers {
+		servers = append(servers, net.JoinHostPort(server, conf.Port))
+	}
+	return servers
+}
+
+func (r *resolver) remember(reply *dns.Msg) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.answered) > maxRemembered {
+		clear(r.answered)
+	}
+	for _, record := range reply.Answer {
+		if a, ok := record.(*dns.A); ok {
+			address, _ := netip.AddrFromSlice(a.A.To4())
+			r.answered[address] = true
+		}
+	}
+}
+
+// named reports whether a listed name resolves to address.
+func (r *resolver) named(ctx context.Context, address netip.Addr) bool {
+	known := func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.answered[address]
+	}
+	// The guest may have looked the name up before its snapshot was taken.
+	for _, name := range r.policy.Names {
+		if !known() && !strings.HasPrefix(name, "*") {
+			r.answer(ctx, (&dns.Msg{}).SetQuestion(dns.Fqdn(name), dns.TypeA), "udp")
+		}
+	}
+	return known()
+}

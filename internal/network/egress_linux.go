@@ -1,0 +1,152 @@
+package network
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/relay"
+)
+
+const (
+	relayPort = 1
+	dnsPort   = 53
+	// maxRelayed keeps one guest from using up this process's descriptors.
+	maxRelayed  = 512
+	dialTimeout = 30 * time.Second
+)
+
+// egress makes a guest's connections for it, from the host's own network.
+type egress struct {
+	policy   Policy
+	gateway  netip.Addr
+	resolver *resolver
+	refused  func(netip.AddrPort)
+}
+
+// Relay serves the guest's DNS and passes on its TCP connections, until the
+// namespace is closed. It calls refused for each one that policy forbids.
+func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
+	var queries net.PacketConn
+	var connections net.Listener
+	var rules *nftables.Conn
+	err := n.do(func() (err error) {
+		if queries, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, dnsPort))); err != nil {
+			return err
+		}
+		if connections, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, relayPort))); err != nil {
+			return errors.Join(err, queries.Close())
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy), refused: refused}
+	n.users.Go(func() { e.resolver.serveUDP(n.closed, queries) })
+	slots := make(chan struct{}, maxRelayed)
+	n.users.Go(func() {
+		relay.Serve(n.closed, connections, func(conn net.Conn) {
+			select {
+			case slots <- struct{}{}:
+				e.handle(n.closed, conn)
+				<-slots
+			default:
+				relay.Reset(conn)
+			}
+		})
+	})
+	if policy.Offline() && len(policy.HostPorts) == 0 {
+		return nil
+	}
+
+	err = n.do(func() (err error) {
+		rules, err = nftables.New(nftables.AsLasting())
+		return err
+	})
+	if err == nil {
+		err = redirectTCP(rules)
+		// Closing waits for the kernel to tidy up, which the guest need not.
+		n.users.Go(func() { _ = rules.CloseLasting() })
+	}
+	if err != nil {
+		return fmt.Errorf("adding the nftables rule for egress: %w", err)
+	}
+	return nil
+}
+
+// redirectTCP hands every connection that the guest opens to the relay's port.
+func redirectTCP(rules *nftables.Conn) error {
+	table := rules.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "openenvvm"})
+	chain := rules.AddChain(&nftables.Chain{
+		Table: table, Name: "egress", Type: nftables.ChainTypeNAT,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
+	})
+	rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.IPPROTO_TCP}},
+		&expr.Immediate{Register: 1, Data: binary.BigEndian.AppendUint16(nil, relayPort)},
+		&expr.Redir{RegisterProtoMin: 1},
+	}})
+	return rules.Flush()
+}
+
+func (e *egress) handle(ctx context.Context, conn net.Conn) {
+	wanted, err := originalDestination(conn.(*net.TCPConn))
+	target := wanted
+	switch {
+	case err != nil:
+		relay.Reset(conn)
+		return
+	case wanted == netip.AddrPortFrom(e.gateway, dnsPort):
+		e.resolver.serveTCP(ctx, conn)
+		return
+	case wanted.Addr() == e.gateway && slices.Contains(e.policy.HostPorts, wanted.Port()):
+		target = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), wanted.Port())
+	case wanted.Addr() == e.gateway || !e.allows(ctx, wanted.Addr()):
+		e.refused(wanted)
+		relay.Reset(conn)
+		return
+	}
+	relay.JoinDialled(ctx, conn, func(ctx context.Context) (net.Conn, error) {
+		return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp4", target.String())
+	})
+}
+
+func (e *egress) allows(ctx context.Context, address netip.Addr) bool {
+	own := isHostAddress(address)
+	return e.policy.allows(address, false, own) || e.policy.allows(address, true, own) && e.resolver.named(ctx, address)
+}
+
+// isHostAddress errs on the side of yes.
+func isHostAddress(address netip.Addr) bool {
+	own, err := net.InterfaceAddrs()
+	return err != nil || slices.ContainsFunc(own, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(address.AsSlice())
+	})
+}
+
+// originalDestination returns the address that the guest dialled.
+func originalDestination(conn *net.TCPConn) (netip.AddrPort, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	// This option gives a sockaddr_in, for which x/sys has no getter but one of that size.
+	var found *unix.IPv6Mreq
+	controlErr := raw.Control(func(fd uintptr) { found, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST) })
+	if err := errors.Join(controlErr, err); err != nil {
+		return netip.AddrPort{}, err
+	}
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte(found.Multiaddr[4:8])), binary.BigEndian.Uint16(found.Multiaddr[2:4])), nil
+}

@@ -1,0 +1,98 @@
+package network
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/idna"
+)
+
+// Policy says where a guest may connect. The zero value allows the public internet.
+type Policy struct {
+	// Listed limits the guest to Names and Ranges, of which there may be none.
+	Listed bool
+	// Names are host names. "*.example.com" stands for every name below example.com.
+	Names  []string
+	Ranges []netip.Prefix
+	// Private lets the list reach private addresses too. It is for lists that
+	// the user wrote, never for a package's own.
+	Private bool
+	// HostPorts are the ports of the host's loopback that the guest may reach.
+	HostPorts []uint16
+}
+
+// ParseEgress reads "public", "none", or hosts with commas between them.
+func ParseEgress(text string) (Policy, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "public":
+		return Policy{}, nil
+	case "none":
+		return Policy{Listed: true}, nil
+	}
+	policy := Policy{Listed: true}
+	for host := range strings.SplitSeq(text, ",") {
+		host = strings.TrimSpace(host)
+		if address, err := netip.ParseAddr(host); err == nil {
+			policy.Ranges = append(policy.Ranges, netip.PrefixFrom(address, address.BitLen()))
+			continue
+		}
+		if prefix, err := netip.ParsePrefix(host); err == nil {
+			policy.Ranges = append(policy.Ranges, prefix.Masked())
+			continue
+		}
+		below, wild := strings.CutPrefix(strings.TrimSuffix(host, "."), "*.")
+		name, err := idna.Lookup.ToASCII(below)
+		if err != nil || name == "" || name == "public" || name == "none" {
+			return Policy{}, fmt.Errorf("%q is not a host name, an address or a range; write public, none, or a list such as example.com,*.example.org,192.0.2.0/24", host)
+		}
+		if wild {
+			name = "*." + name
+		}
+		policy.Names = append(policy.Names, name)
+	}
+	return policy, nil
+}
+
+// Offline reports whether nothing beyond the host can be reached.
+func (p Policy) Offline() bool { return p.Listed && len(p.Names)+len(p.Ranges) == 0 }
+
+// allowsName reports whether a name may be looked up. A query is itself a message out.
+func (p Policy) allowsName(name string) bool {
+	name = strings.ToLower(strings.TrimSuffix(name, "."))
+	return !p.Listed || slices.ContainsFunc(p.Names, func(allowed string) bool {
+		suffix, wild := strings.CutPrefix(allowed, "*")
+		return name == allowed || wild && strings.HasSuffix(name, suffix)
+	})
+}
+
+// allows decides on the address that is dialled, whatever name led to it. named
+// says that a listed name resolved to it, and own that it is one of the host's.
+func (p Policy) allows(address netip.Addr, named, own bool) bool {
+	if p.Private && slices.Contains(p.Ranges, netip.PrefixFrom(address, address.BitLen())) {
+		return true // the user gave this very address
+	}
+	if own || within(address, neverRanges) || within(address, privateRanges) && !p.Private {
+		return false
+	}
+	return !p.Listed || named || within(address, p.Ranges)
+}
+
+var (
+	privateRanges = prefixes("10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "198.18.0.0/15")
+	// neverRanges are the host itself, multicast, and where clouds serve their
+	// credentials: link-local, and Alibaba's, Azure's and Oracle's own addresses.
+	neverRanges = prefixes("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "169.254.0.0/16", "100.100.100.200/32", "168.63.129.16/32", "192.0.0.0/24")
+)
+
+func prefixes(texts ...string) (ranges []netip.Prefix) {
+	for _, text := range texts {
+		ranges = append(ranges, netip.MustParsePrefix(text))
+	}
+	return ranges
+}
+
+func within(address netip.Addr, ranges []netip.Prefix) bool {
+	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(address) })
+}

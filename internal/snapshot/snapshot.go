@@ -1,0 +1,126 @@
+//go:build linux
+
+// Package snapshot is the cache of warm snapshots: it builds each once, notices
+// damage, and evicts the least recently used.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+// Snapshot is an entry of the cache. It is not evicted while it is open.
+type Snapshot struct {
+	// Dir holds what its builder wrote.
+	Dir string
+	// Built says that this process has just built it.
+	Built bool
+	// held is the folder, with a shared lock on it.
+	held *os.File
+}
+
+// Builder makes a snapshot that is missing.
+type Builder struct {
+	// Build writes the snapshot's files into an empty folder.
+	Build func(dir string) error
+	// Waiting is called if another process is building it already.
+	Waiting func()
+}
+
+// Open returns the snapshot for key, which it builds if the cache has no sound
+// one. The caller closes it.
+func Open(ctx context.Context, key string, builder Builder) (*Snapshot, error) {
+	root, err := cache.Dir("snapshots")
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Join(root, key)
+	if s := hold(dir); s != nil {
+		return s, nil
+	}
+	limit, err := sizeLimit()
+	if err != nil {
+		return nil, err
+	}
+
+	building := flock.New(dir + ".lock")
+	locked, err := building.TryLock()
+	if err == nil && !locked {
+		builder.Waiting()
+		_, err = building.TryLockContext(ctx, 50*time.Millisecond)
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer building.Close()
+	if s := hold(dir); s != nil {
+		return s, nil
+	}
+	s, err := build(dir, builder)
+	if err != nil {
+		return nil, err
+	}
+	evict(root, limit)
+	return s, nil
+}
+
+func build(dir string, builder Builder) (*Snapshot, error) {
+	work, err := workdir.New(filepath.Dir(dir), draftPrefix)
+	if err != nil {
+		return nil, err
+	}
+	defer work.Remove()
+	draft := filepath.Join(work.Path, "snapshot")
+	if err := os.Mkdir(draft, 0o700); err != nil {
+		return nil, err
+	}
+	if err := builder.Build(draft); err != nil {
+		return nil, err
+	}
+	if err := seal(draft); err != nil {
+		return nil, fmt.Errorf("saving the snapshot: %w", err)
+	}
+	s := hold(draft)
+	if s == nil {
+		return nil, fmt.Errorf("the snapshot in %s changed while it was being saved", draft)
+	}
+	if err := errors.Join(os.RemoveAll(dir), os.Rename(draft, dir)); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.Dir, s.Built = dir, true
+	return s, nil
+}
+
+// hold opens the snapshot in dir. It returns nil if there is no sound one.
+func hold(dir string) *Snapshot {
+	held, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	// The check follows the lock, since eviction may have come between the two.
+	if unix.Flock(int(held.Fd()), unix.LOCK_SH) != nil || !isSound(dir) {
+		_ = held.Close()
+		return nil
+	}
+	_ = os.Chtimes(dir, time.Time{}, time.Now()) // its last use, for eviction
+	return &Snapshot{Dir: dir, held: held}
+}
+
+// Close lets the snapshot be evicted.
+func (s *Snapshot) Close() error { return s.held.Close() }
+
+// Discard closes a snapshot that would not restore, so that the next Open
+// builds it again. If another process is using it, it works, and stays.
+func (s *Snapshot) Discard() error {
+	return errors.Join(s.Close(), removeUnused(s.Dir))
+}

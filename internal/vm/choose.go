@@ -1,0 +1,47 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/openenvvm/openenvvm/internal/vm/firecracker"
+	"github.com/openenvvm/openenvvm/internal/vm/qemu"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// ChooseVMM returns the VMM called name, or for "auto" the best that works
+// here. If that emulates, why says what ruled Firecracker out.
+func ChooseVMM(ctx context.Context, name string) (_ vmm.VMM, why string, _ error) {
+	if name == "qemu" {
+		emulator, err := qemu.Find()
+		return emulator, "--vmm qemu was given", err
+	}
+	kvmErr := firecracker.CheckKVM()
+	engine, findErr := firecracker.Find()
+	switch {
+	case kvmErr == nil && findErr == nil:
+		return engine, "", nil
+	case kvmErr == nil && (name == "firecracker" || os.Getenv(firecracker.Variable) != ""):
+		return nil, "", findErr
+	case name == "firecracker":
+		// Everything that is in the way is told at once.
+		if findErr == nil {
+			findErr = engine.CheckVersion(ctx)
+		}
+		return nil, "", errors.Join(findErr, fmt.Errorf("firecracker needs KVM, but %w; enable virtualisation, or pass --vmm qemu", kvmErr))
+	}
+
+	reason := kvmErr
+	if reason == nil {
+		reason = findErr
+	}
+	emulator, err := qemu.Find()
+	if err != nil {
+		return nil, "", fmt.Errorf("no VMM can run here: %w, and %w", reason, err)
+	}
+	return emulator, reason.Error(), nil
+}

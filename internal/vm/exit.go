@@ -1,0 +1,70 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+// ExitError is the end of a guest's command.
+type ExitError struct {
+	agent.Exit
+	MemoryMiB int
+	// Output is the last lines that the command wrote.
+	Output string
+}
+
+func (e *ExitError) Error() string {
+	output := terminal.Quote("Its last output", e.Output)
+	switch {
+	case e.Failure != "":
+		return fmt.Sprintf("the server could not be started: %s; check the image's CMD and USER, or the command after --", terminal.Clean(e.Failure))
+	case e.OutOfMemory:
+		return fmt.Sprintf("the server ran out of memory in %d MiB and was killed; convert it again with a larger --memory%s", e.MemoryMiB, output)
+	}
+	return fmt.Sprintf("the server exited with status %d; see its output for why, and check that it runs in Docker%s", e.Status, output)
+}
+
+// ExitStatus returns the command's status.
+func (e *ExitError) ExitStatus() int { return e.Status }
+
+// watchMachine ends the VM's life when its VMM goes.
+func (v *VM) watchMachine() {
+	<-v.machine.Exited()
+	v.end(v.withConsole(errors.New("the VM stopped unexpectedly")))
+}
+
+// watchAgent ends the VM's life when its command or its agent goes.
+func (v *VM) watchAgent() {
+	defer context.AfterFunc(v.life, v.agent.Close)()
+	<-v.agent.Done()
+	exit, err := v.agent.Result()
+	if exit == nil {
+		v.end(v.withConsole(err))
+		return
+	}
+	v.end(&ExitError{Exit: *exit, MemoryMiB: v.template.config.Bundle.Machine.MemoryMiB, Output: v.LastOutput()})
+}
+
+// explain replaces the error of a call to the agent with why the guest ended, if it has.
+func (v *VM) explain(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	select {
+	case <-v.agent.Done():
+		<-v.life.Done()
+		return context.Cause(v.life)
+	default:
+		return err
+	}
+}
+
+func (v *VM) withConsole(err error) error {
+	return fmt.Errorf("%w%s", err, terminal.Quote("The VM's console", v.console.String()))
+}

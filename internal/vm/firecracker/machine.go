@@ -1,0 +1,102 @@
+//go:build linux
+
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	openapi "github.com/go-openapi/runtime/client"
+
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+const socketFile = "api.sock"
+
+// machine is a [vmm.Machine].
+type machine struct {
+	*vmm.Process
+	dir       *os.File
+	transport *http.Transport
+	api       operations.ClientIface
+}
+
+func (f *Firecracker) start(ctx context.Context, config vmm.Config, configure func(operations.ClientIface) error) (vmm.Machine, error) {
+	dir, err := os.Open(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	process, err := f.Start(config, []string{"--api-sock", socketFile, "--level", "Error"})
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	m := &machine{Process: process, dir: dir}
+	m.transport = &http.Transport{DialContext: m.dial}
+	m.api = client.New(openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{Transport: m.transport}), nil).Operations
+	if err := configure(m.api); err != nil {
+		m.Close()
+		return nil, describe(err)
+	}
+	return m, nil
+}
+
+// dial waits for the socket, which appears a millisecond or so after the process.
+func (m *machine) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	// Going through the folder's descriptor keeps the path within a socket's 107 bytes.
+	path := fmt.Sprintf("/proc/self/fd/%d/%s", m.dir.Fd(), socketFile)
+	for pause := 100 * time.Microsecond; ; pause = min(pause*5/4, 20*time.Millisecond) {
+		if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", path); err == nil {
+			return conn, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-m.Exited():
+			return nil, errors.New("it has exited")
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, models.VMStatePaused) }
+
+func (m *machine) Resume(ctx context.Context) error { return m.setState(ctx, models.VMStateResumed) }
+
+func (m *machine) setState(ctx context.Context, state string) error {
+	_, err := m.api.PatchVM(operations.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state}))
+	return describe(err)
+}
+
+func (m *machine) Save(ctx context.Context) error {
+	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
+		SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
+	}))
+	return describe(err)
+}
+
+func (m *machine) Close() {
+	m.Process.Close()
+	m.transport.CloseIdleConnections()
+	_ = m.dir.Close()
+}
+
+// describe takes Firecracker's own words out of the client's error.
+func describe(err error) error {
+	var fault interface{ GetPayload() *models.Error }
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &fault) && fault.GetPayload() != nil:
+		return fmt.Errorf("firecracker: %s", fault.GetPayload().FaultMessage)
+	}
+	return fmt.Errorf("firecracker: %w", err)
+}

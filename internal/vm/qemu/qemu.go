@@ -1,0 +1,126 @@
+//go:build linux
+
+// Package qemu runs guests under QEMU's emulation, for hosts without KVM.
+package qemu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// CPUVariable names the environment variable that chooses the emulated CPU.
+const CPUVariable = "OPENENVVM_QEMU_CPU"
+
+// board is what differs between architectures.
+type board struct {
+	program, debianPackage string
+	machine, cpu           string
+	kernelArgs             []string
+}
+
+var boards = map[string]board{
+	"amd64": {
+		program: "qemu-system-x86_64", debianPackage: "qemu-system-x86",
+		// Nehalem is the oldest CPU that current wheels run on. Newer ones make
+		// libraries choose AVX, which is slower to emulate than what it replaces.
+		machine: "microvm,acpi=on,rtc=on,pcie=off,usb=off", cpu: "Nehalem",
+		kernelArgs: []string{"console=ttyS0", "reboot=t", "no_timer_check", "tsc=reliable"},
+	},
+	"arm64": {
+		program: "qemu-system-aarch64", debianPackage: "qemu-system-arm",
+		machine: "virt", cpu: "cortex-a72",
+		kernelArgs: []string{"console=ttyAMA0"},
+	},
+}
+
+// QEMU is a [vmm.VMM].
+type QEMU struct {
+	binary vmm.Binary
+	board  board
+}
+
+// Find looks for QEMU on PATH.
+func Find() (*QEMU, error) {
+	b, ok := boards[runtime.GOARCH]
+	if !ok {
+		return nil, fmt.Errorf("microVMs do not run on %s; use an amd64 or arm64 host", runtime.GOARCH)
+	}
+	binary, err := vmm.FindBinary(b.program)
+	if err != nil {
+		return nil, fmt.Errorf("%s is not on PATH; install QEMU, for instance with \"apt install %s\"", b.program, b.debianPackage)
+	}
+	b.cpu = cmp.Or(os.Getenv(CPUVariable), b.cpu)
+	return &QEMU{binary: binary, board: b}, nil
+}
+
+// Name implements [vmm.VMM].
+func (*QEMU) Name() string { return "qemu" }
+
+// Emulated implements [vmm.VMM].
+func (*QEMU) Emulated() bool { return true }
+
+// Identity implements [vmm.VMM].
+func (q *QEMU) Identity() string { return q.binary.Identity() + q.board.cpu }
+
+// Boot implements [vmm.VMM].
+func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string) (vmm.Machine, error) {
+	// Emulation has no speculation to guard against, and pays dearly for each page it clears.
+	kernelArgs = append(kernelArgs, "mitigations=off", "init_on_alloc=0")
+	kernelArgs = append(append(kernelArgs, q.board.kernelArgs...), clockArgs()...)
+	if err := reserveMemory(config); err != nil {
+		return nil, err
+	}
+	// The guest writes straight to the memory file, which so becomes its snapshot.
+	return q.start(ctx, config, "share=on", nil,
+		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
+}
+
+// Restore implements [vmm.VMM].
+func (q *QEMU) Restore(ctx context.Context, config vmm.Config) (vmm.Machine, error) {
+	return q.start(ctx, config, "share=off", (*machine).load, "-incoming", "defer")
+}
+
+func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, then func(*machine, context.Context) error, extra ...string) (vmm.Machine, error) {
+	args := append([]string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-machine", q.board.machine + ",memory-backend=ram", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
+		"-smp", fmt.Sprint(config.VCPUs), "-m", fmt.Sprint(config.MemoryMiB),
+		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, vmm.MemoryFile, sharing),
+		"-serial", "stdio", "-chardev", "socket,id=qmp,fd=3", "-mon", "qmp,mode=control",
+		"-global", "virtio-mmio.force-legacy=false",
+		"-drive", "id=root,if=none,format=raw,readonly=on,file.locking=off,file=" + vmm.RootFile,
+		"-device", "virtio-blk-device,drive=root",
+		"-drive", "id=scratch,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file=" + vmm.ScratchFile,
+		"-device", "virtio-blk-device,drive=scratch",
+		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
+		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
+	}, extra...)
+
+	monitor, theirs, err := newMonitor()
+	if err != nil {
+		return nil, err
+	}
+	process, err := q.binary.Start(config, args, theirs)
+	_ = theirs.Close()
+	if err != nil {
+		return nil, errors.Join(err, monitor.conn.Close())
+	}
+	m := &machine{Process: process, monitor: monitor, dir: config.Dir}
+	err = monitor.execute(ctx, "qmp_capabilities", nil, nil)
+	if err == nil && then != nil {
+		err = then(m, ctx)
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}

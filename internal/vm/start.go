@@ -1,0 +1,140 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// keptLines is how much of the console and of the output an error can show.
+const keptLines = 15
+
+var kernelArgs = []string{
+	"quiet", "panic=-1", "audit=0", "cryptomgr.notests",
+	// Merging pages into huge ones would make each clone copy them.
+	"transparent_hugepage=madvise",
+	// The kernel hands arguments that it does not know to init, as variables.
+	agent.GuestVariable + "=1", "LD_LIBRARY_PATH=" + kernel.LibraryDir,
+}
+
+// Boot starts a VM from its kernel, and returns once its command has been
+// started. The VM outlives ctx.
+func (t *Template) Boot(ctx context.Context, output Output) (*VM, error) {
+	return t.start(ctx, rand.Text(), func(ctx context.Context, v *VM, config vmm.Config) error {
+		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
+		rand.Read(boot.Entropy)
+		err := errors.Join(
+			os.Symlink(t.path(bundle.KernelFile), v.path(vmm.KernelFile)),
+			kernel.WriteInitramfs(v.path(vmm.InitramfsFile), t.path(bundle.ModulesFile), boot),
+			rootfs.WriteScratch(v.path(vmm.ScratchFile), t.config.DiskSize),
+		)
+		if err != nil {
+			return err
+		}
+
+		ready, announce := context.WithCancel(ctx)
+		defer announce()
+		config.Console = io.MultiWriter(config.Console, terminal.NewLines(func(line string) {
+			if strings.Contains(line, agent.ReadyLine) {
+				announce()
+			}
+		}))
+		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Boot(ctx, config, slices.Clone(kernelArgs)) }); err != nil {
+			return err
+		}
+		<-ready.Done()
+		if ctx.Err() != nil && v.life.Err() == nil {
+			return v.withConsole(fmt.Errorf("the guest's kernel did not come up: %w", context.Cause(ctx)))
+		}
+		return v.attach(ctx, output)
+	})
+}
+
+// start makes a VM's folder and network, and has begin bring the guest up.
+func (t *Template) start(ctx context.Context, token string, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
+	v := &VM{template: t, token: token, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
+	v.life, v.end = context.WithCancelCause(context.Background())
+	if v.dir, err = os.MkdirTemp(t.work.Path, "vm-"); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, v.Close())
+		}
+	}()
+	if err := os.Symlink(t.path(bundle.RootfsFile), v.path(vmm.RootFile)); err != nil {
+		return nil, err
+	}
+	if v.namespace, err = network.New(t.config.Link); err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
+	err = begin(ctx, v, vmm.Config{Machine: t.config.Bundle.Machine, Dir: v.dir, Start: v.namespace.Start, Console: v.console})
+	if err != nil && v.life.Err() != nil {
+		err = context.Cause(v.life)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// startMachine starts the VMM, and meanwhile the relay for its network.
+func (v *VM) startMachine(start func() (vmm.Machine, error)) error {
+	var relaying sync.WaitGroup
+	defer relaying.Wait()
+	relaying.Go(v.startRelay)
+	machine, err := start()
+	if err != nil {
+		return v.withConsole(err)
+	}
+	v.machine = machine
+	go v.watchMachine()
+	return nil
+}
+
+func (v *VM) startRelay() {
+	t := v.template
+	err := v.namespace.Relay(t.config.Egress, func(address netip.AddrPort) {
+		t.warnOnce(fmt.Sprintf("The guest may not connect to %s; see --egress and --allow-host", address))
+	})
+	if err != nil {
+		t.warnOnce(fmt.Sprintf("The guest cannot connect out: %v; the host's kernel needs nf_tables and nft_redir", err))
+	}
+}
+
+// attach connects to the agent and sets the guest's clock.
+func (v *VM) attach(ctx context.Context, output Output) error {
+	conn, err := v.namespace.Dial(ctx, agent.Port)
+	if err == nil {
+		v.agent, err = agent.Attach(conn, v.token, io.MultiWriter(v.output, output.Stdout), io.MultiWriter(v.output, output.Stderr))
+	}
+	if err != nil {
+		return v.withConsole(fmt.Errorf("reaching the guest's agent: %w", err))
+	}
+	go v.watchAgent()
+	return v.explain(ctx, v.agent.SetClock(ctx))
+}
+
+func (v *VM) path(name string) string { return filepath.Join(v.dir, name) }

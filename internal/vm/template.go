@@ -1,0 +1,148 @@
+//go:build linux
+
+package vm
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+// Config is what the VMs of a template have in common.
+type Config struct {
+	Bundle  *bundle.Bundle
+	VMM     vmm.VMM
+	Process agent.Process
+	Link    network.Link
+	Egress  network.Policy
+	// DiskSize is the size of the scratch disk, in bytes.
+	DiskSize int64
+	Log      logrus.FieldLogger
+}
+
+// Template starts VMs that are all alike.
+type Template struct {
+	config Config
+	// files holds the package's files open. A restored guest remembers its root
+	// disk, so it must get the same one even if convert replaces the package.
+	files map[string]*os.File
+	work  *workdir.Dir
+
+	mu     sync.Mutex
+	warned map[string]bool
+}
+
+// NewTemplate verifies the package. The caller closes the template, after its VMs.
+func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
+	pkg := config.Bundle
+	if arch := pkg.Metadata.Arch; arch != runtime.GOARCH {
+		return nil, fmt.Errorf("%s is for %s CPUs, but this machine is %s; convert the environment again for linux/%[3]s", pkg.Dir, arch, runtime.GOARCH)
+	}
+	t := &Template{config: config, warned: map[string]bool{}}
+	if t.files, err = pkg.OpenVerified(ctx); err != nil {
+		return nil, err
+	}
+	dir, err := cache.Dir("vms")
+	if err == nil {
+		t.work, err = workdir.New(dir, "run-")
+	}
+	if err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// Close removes the template's folder.
+func (t *Template) Close() (err error) {
+	for _, file := range t.files {
+		err = errors.Join(err, file.Close())
+	}
+	if t.work != nil {
+		err = errors.Join(err, t.work.Remove())
+	}
+	return err
+}
+
+// warnOnce logs what would otherwise be repeated for every VM. Guests choose
+// some of the texts, so there is a limit on how many are told.
+func (t *Template) warnOnce(text string) {
+	const limit = 32
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if text != "" && !t.warned[text] && len(t.warned) < limit {
+		t.warned[text] = true
+		t.config.Log.Warn(text)
+	}
+}
+
+// path returns a path by which any process can open one of the package's
+// files, or nothing if the package lacks it.
+func (t *Template) path(name string) string {
+	if t.files[name] == nil {
+		return ""
+	}
+	pid, _ := os.Readlink("/proc/self") // not getpid, should /proc be another namespace's
+	return fmt.Sprintf("/proc/%s/fd/%d", pid, t.files[name].Fd())
+}
+
+func (t *Template) spec() agent.Spec {
+	c := t.config
+	spec := agent.Spec{
+		Process: c.Process,
+		Address: c.Link.Guest, Gateway: c.Link.Gateway, GatewayMAC: network.GatewayMAC, Offline: c.Egress.Offline(),
+	}
+	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+	for _, lib := range c.Bundle.Metadata.PythonLibs {
+		spec.PythonLibs = append(spec.PythonLibs, literal.Replace(lib))
+	}
+	return spec
+}
+
+// Key changes with everything that could make a snapshot wrong for this template.
+func (t *Template) Key() (string, error) {
+	init, err := kernel.InitIdentity()
+	if err != nil {
+		return "", err
+	}
+	var host unix.Utsname
+	if err := unix.Uname(&host); err != nil {
+		return "", err
+	}
+	c := t.config
+	return cache.Key(
+		c.VMM.Name(), c.VMM.Identity(), cpuIdentity(), unix.ByteSliceToString(host.Release[:]), unix.ByteSliceToString(host.Version[:]), init,
+		c.Bundle.Metadata.Files, c.Bundle.Machine, t.spec(), c.Egress, c.DiskSize,
+	), nil
+}
+
+// cpuIdentity describes the first CPU. Reading them all is slow on a large host.
+func cpuIdentity() (identity []string) {
+	file, err := os.Open("/proc/cpuinfo")
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	for lines := bufio.NewScanner(file); lines.Scan() && lines.Text() != ""; {
+		switch key, _, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(key) {
+		case "model name", "stepping", "microcode", "flags", "Features", "CPU implementer", "CPU part":
+			identity = append(identity, lines.Text())
+		}
+	}
+	return identity
+}

@@ -1,0 +1,134 @@
+//go:build linux
+
+// Package vm is one VM's life: boot, snapshot, restore and stop.
+package vm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// Output is where a guest's standard streams go.
+type Output struct{ Stdout, Stderr io.Writer }
+
+// VM is a running guest. Its owner closes it.
+type VM struct {
+	template *Template
+	dir      string
+	token    string
+	// server is where the guest's server listens, once that is known.
+	server netip.AddrPort
+
+	namespace *network.Namespace
+	machine   vmm.Machine
+	agent     *agent.Client
+	console   *terminal.Tail
+	output    *terminal.Tail
+
+	// life ends, with an [*ExitError] or what broke, when the guest does.
+	life    context.Context
+	end     context.CancelCauseFunc
+	closing sync.Once
+}
+
+// Life returns a context that ends when the guest does. Its cause is an
+// [*ExitError] if the guest's command ended.
+func (v *VM) Life() context.Context { return v.life }
+
+// PID returns the id of the VMM's process.
+func (v *VM) PID() int { return v.machine.PID() }
+
+// LastOutput returns the last lines that the guest's command wrote.
+func (v *VM) LastOutput() string { return v.output.String() }
+
+// Status looks at the guest.
+func (v *VM) Status(ctx context.Context) (agent.Status, error) {
+	status, err := v.agent.Status(ctx)
+	return status, v.explain(ctx, err)
+}
+
+// SetServer says which of the guest's listeners Dial reaches.
+func (v *VM) SetServer(address netip.AddrPort) { v.server = address }
+
+// Dial connects to the guest's server.
+func (v *VM) Dial(ctx context.Context) (net.Conn, error) { return v.DialAddress(ctx, v.server) }
+
+// DialAddress connects to one of the guest's listeners: directly where it can,
+// which saves a hop, and through the agent for one on the guest's loopback.
+func (v *VM) DialAddress(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
+	if host := address.Addr(); host == netip.IPv4Unspecified() || host == v.template.config.Link.Guest.Addr() {
+		return v.namespace.Dial(ctx, address.Port())
+	}
+	conn, err := v.namespace.Dial(ctx, agent.Port)
+	if err != nil {
+		return nil, err
+	}
+	if err := agent.Dial(ctx, conn, v.token, address); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Pause stops the guest's CPUs, and its clock with them.
+func (v *VM) Pause(ctx context.Context) error { return v.machine.Pause(ctx) }
+
+// Resume undoes Pause, and sets the guest's clock.
+func (v *VM) Resume(ctx context.Context) error {
+	if err := v.machine.Resume(ctx); err != nil {
+		return err
+	}
+	return v.explain(ctx, v.agent.SetClock(ctx))
+}
+
+// Stop sends the guest's command its stop signal, and waits for it to end or
+// for ctx. The VM must still be closed.
+func (v *VM) Stop(ctx context.Context) {
+	if v.agent.Stop(ctx) == nil {
+		select {
+		case <-ctx.Done():
+		case <-v.life.Done():
+		}
+	}
+}
+
+// Close destroys the VM at once, with its network and its files.
+func (v *VM) Close() (err error) {
+	v.closing.Do(func() {
+		v.end(errors.New("the VM was destroyed"))
+		if v.machine != nil {
+			v.machine.Close()
+		}
+		if v.agent != nil {
+			v.agent.Close()
+		}
+		if v.namespace != nil {
+			v.namespace.Close()
+		}
+		err = os.RemoveAll(v.dir)
+	})
+	return err
+}
+
+// WhileAlive returns a context that also ends with the guest. A dead guest
+// sends no resets, so nothing else would end a wait for it.
+func (v *VM) WhileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(v.life, func() { cancel(context.Cause(v.life)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}

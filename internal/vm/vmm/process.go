@@ -1,0 +1,78 @@
+//go:build linux
+
+package vmm
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+)
+
+// Binary is a VMM's program.
+type Binary struct {
+	Path     string
+	identity string
+}
+
+// FindBinary looks for a program by its path, or by its name on PATH.
+func FindBinary(name string) (Binary, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return Binary{}, err
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return Binary{}, err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return Binary{}, err
+	}
+	return Binary{Path: path, identity: cache.Identity(info)}, nil
+}
+
+// Identity stands for the program's version, without the cost of running it.
+func (b Binary) Identity() string { return b.identity }
+
+// Process is the part of a [Machine] that every VMM has in common.
+type Process struct {
+	process *os.Process
+	exited  chan struct{}
+}
+
+// Start runs the program for a machine. The files become descriptors 3 and up.
+func (b Binary) Start(config Config, args []string, files ...*os.File) (*Process, error) {
+	cmd := exec.Command(b.Path, args...)
+	cmd.Dir, cmd.ExtraFiles = config.Dir, files
+	cmd.Stdout, cmd.Stderr = config.Console, config.Console
+	// The user's variables are no business of the VMM's.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	// Ctrl-C must reach openenvvm alone, which then stops the guest in order.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := config.Start(cmd); err != nil {
+		return nil, fmt.Errorf("starting %s: %w", b.Path, err)
+	}
+	p := &Process{process: cmd.Process, exited: make(chan struct{})}
+	go func() {
+		defer close(p.exited)
+		if err := cmd.Wait(); err != nil {
+			_, _ = fmt.Fprintf(config.Console, "%s: %v\n", filepath.Base(b.Path), err)
+		}
+	}()
+	return p, nil
+}
+
+// PID implements [Machine].
+func (p *Process) PID() int { return p.process.Pid }
+
+// Exited implements [Machine].
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
+// Close implements [Machine].
+func (p *Process) Close() {
+	_ = p.process.Kill()
+	<-p.exited
+}
