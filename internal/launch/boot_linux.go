@@ -73,7 +73,9 @@ func (s *serverSearch) run(ctx context.Context) (netip.AddrPort, error) {
 			firstAnswer = time.Now()
 		}
 		// The less a listener looks like the server, the longer a better one is waited for.
-		settled := func(quiet time.Duration) bool { return s.activity.idleFor() > quiet || time.Since(firstAnswer) > maxBusy }
+		settled := func(quiet time.Duration) bool {
+			return s.activity.idleFor() > quiet || time.Since(firstAnswer) > maxBusy
+		}
 		switch {
 		case likeness == openenv.HasRoutes,
 			likeness == openenv.Healthy && (hinted || settled(3*quietPeriod)),

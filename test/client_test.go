@@ -1,0 +1,149 @@
+//go:build linux
+
+package test
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/coder/websocket/wsjson"
+)
+
+// observation is what the probe says of itself.
+type observation struct {
+	Boot, Random, Note, Pad  string
+	Resets, Steps, Processes int
+	Time                     time.Time
+}
+
+func bounded(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience())
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// send makes a request. The header is names and values in turn.
+func send(t testing.TB, method, url, body string, header ...string) (*http.Response, string) {
+	t.Helper()
+	request, err := http.NewRequestWithContext(bounded(t), method, url, strings.NewReader(body))
+	check(t, err)
+	request.Close = true
+	for i := 0; i < len(header); i += 2 {
+		request.Header.Add(header[i], header[i+1])
+	}
+	if host := request.Header.Get("Host"); host != "" {
+		request.Host = host
+	}
+	response, err := http.DefaultClient.Do(request)
+	check(t, err)
+	defer response.Body.Close()
+	reply, err := io.ReadAll(response.Body)
+	check(t, err)
+	return response, string(reply)
+}
+
+// call makes a request that must succeed, and decodes its answer.
+func call[T any](t testing.TB, method, url, body string, header ...string) (answer T) {
+	t.Helper()
+	response, reply := send(t, method, url, body, header...)
+	if response.StatusCode/100 != 2 {
+		t.Fatalf("%s %s: status %d: %s", method, url, response.StatusCode, reply)
+	}
+	check(t, json.Unmarshal([]byte(reply), &answer))
+	return answer
+}
+
+func get[T any](t testing.TB, url string) T {
+	t.Helper()
+	return call[T](t, http.MethodGet, url, "")
+}
+
+// socket is a WebSocket to a server.
+type socket struct {
+	t testing.TB
+	*websocket.Conn
+}
+
+type reply struct {
+	Type string
+	Data struct {
+		Observation   observation
+		Code, Message string
+		URI           string
+		Header        http.Header
+	}
+}
+
+func connect(t testing.TB, url string) socket {
+	t.Helper()
+	conn, _, err := websocket.Dial(bounded(t), url, nil)
+	check(t, err)
+	conn.SetReadLimit(-1)
+	t.Cleanup(func() { _ = conn.CloseNow() })
+	return socket{t, conn}
+}
+
+func (s socket) write(message string) {
+	s.t.Helper()
+	check(s.t, s.Write(bounded(s.t), websocket.MessageText, []byte(message)))
+}
+
+func (s socket) read() (r reply) {
+	s.t.Helper()
+	check(s.t, wsjson.Read(bounded(s.t), s.Conn, &r))
+	return r
+}
+
+func (s socket) exchange(message string) reply {
+	s.t.Helper()
+	s.write(message)
+	return s.read()
+}
+
+func (s socket) observe(message string) observation {
+	s.t.Helper()
+	r := s.exchange(message)
+	if r.Type != "observation" {
+		s.t.Fatalf("%.100s got %+v", message, r)
+	}
+	return r.Data.Observation
+}
+
+func (s socket) reset() observation { s.t.Helper(); return s.observe(`{"type":"reset"}`) }
+
+func (s socket) step(action string) observation {
+	s.t.Helper()
+	return s.observe(`{"type":"step","data":` + action + `}`)
+}
+
+// python runs a script with the stock openenv client at hand.
+func python(t testing.TB, args ...string) string {
+	t.Helper()
+	interpreter := os.Getenv("OPENENVVM_TEST_PYTHON")
+	if interpreter == "" {
+		t.Fatal("OPENENVVM_TEST_PYTHON names no Python with the openenv package; run \"make test\"")
+	}
+	output, err := exec.CommandContext(bounded(t), interpreter, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", args, err, output)
+	}
+	return string(output)
+}
+
+// wantRightTime allows for the time that the observation took to arrive.
+func wantRightTime(t testing.TB, observe func() observation) {
+	t.Helper()
+	slack := time.Second * time.Duration(*slowdown)
+	before, seen, after := time.Now(), observe().Time, time.Now()
+	if seen.Before(before.Add(-slack)) || seen.After(after.Add(slack)) {
+		t.Errorf("the guest's time is %v, between the host's %v and %v", seen, before, after)
+	}
+}

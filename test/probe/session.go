@@ -1,0 +1,134 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+	"github.com/coder/websocket/wsjson"
+)
+
+// sessionID is the same in every clone, as a seeded server's would be.
+const sessionID = "guest-session"
+
+// Like most environments, the probe has room for one session.
+var occupied, created atomic.Bool
+
+type action struct {
+	Note, Spawn, Sleep string
+	Pad                int
+	Exit               *int
+}
+
+func serveSocket(w http.ResponseWriter, r *http.Request) {
+	conn, err := websocket.Accept(w, r, nil)
+	if err != nil {
+		return
+	}
+	defer conn.Close(websocket.StatusNormalClosure, "")
+	conn.SetReadLimit(-1)
+	send := func(kind string, data any) { _ = wsjson.Write(r.Context(), conn, object{"type": kind, "data": data}) }
+
+	switch attach := r.FormValue("session_id"); {
+	case attach != "" && (attach != sessionID || !created.Load()):
+		send("error", object{"code": "SESSION_ERROR", "message": "unknown session " + attach})
+		return
+	case attach != "":
+	case !occupied.CompareAndSwap(false, true):
+		send("error", object{"code": "CAPACITY_REACHED", "message": "the probe is full"})
+		return
+	default:
+		defer closeEnvironment()
+	}
+
+	for {
+		var message struct {
+			Type, Method string
+			Data         action
+		}
+		if wsjson.Read(r.Context(), conn, &message) != nil {
+			return
+		}
+		switch message.Type {
+		case "close":
+			return
+		case "state":
+			send("state", observe())
+		case "reset":
+			resets.Add(1)
+			send("observation", object{"observation": observe(), "done": false})
+		case "step":
+			send("observation", object{"observation": step(message.Data), "done": false})
+		case "":
+			_ = wsjson.Write(r.Context(), conn, object{"jsonrpc": "2.0", "result": step(action{})})
+		default:
+			send("echo", object{"type": message.Type, "uri": r.RequestURI, "header": r.Header})
+		}
+	}
+}
+
+func step(a action) object {
+	steps.Add(1)
+	if a.Note != "" {
+		_ = os.WriteFile("/dev/shm/note", []byte(a.Note), 0o644)
+	}
+	if a.Spawn != "" {
+		_, _ = spawn(a.Spawn)
+	}
+	if a.Exit != nil {
+		os.Exit(*a.Exit)
+	}
+	pause, _ := time.ParseDuration(a.Sleep)
+	time.Sleep(pause)
+	seen := observe()
+	seen["pad"] = strings.Repeat("x", a.Pad)
+	return seen
+}
+
+// closeEnvironment takes a moment, as releasing a paid sandbox would.
+func closeEnvironment() {
+	if steps.Load() > 0 {
+		time.Sleep(100 * time.Millisecond)
+		fmt.Printf("environment closed after %d steps\n", steps.Load())
+	}
+	occupied.Store(false)
+}
+
+func callMCP(r *http.Request) (any, error) {
+	var call struct {
+		ID     any
+		Method string
+		Params struct {
+			SessionID string `json:"session_id"`
+		}
+	}
+	if err := json.NewDecoder(r.Body).Decode(&call); err != nil {
+		return nil, err
+	}
+	reply := object{"jsonrpc": "2.0", "id": call.ID}
+	switch id := call.Params.SessionID; {
+	case call.Method == "openenv/session/create" && occupied.CompareAndSwap(false, true):
+		created.Store(true)
+		reply["result"] = object{"session_id": sessionID}
+	case call.Method == "openenv/session/create":
+		reply["error"] = object{"code": -32000, "message": "the probe is full"}
+	case id != "" && (id != sessionID || !created.Load()):
+		reply["error"] = object{"code": -32602, "message": "Unknown session_id: " + id}
+	case call.Method == "openenv/session/close":
+		created.Store(false)
+		closeEnvironment()
+		reply["result"] = object{"session_id": id, "closed": true}
+	case call.Method == "tools/call":
+		reply["result"] = step(action{})
+	default:
+		reply["result"] = observe()
+	}
+	return reply, nil
+}

@@ -1,0 +1,201 @@
+//go:build linux
+
+package test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+)
+
+const cacheVariable = "OPENENVVM_CACHE"
+
+// patience bounds every wait. It is no measure of speed: it only keeps a fault
+// from hanging the suite.
+func patience() time.Duration { return 8 * time.Minute * time.Duration(*slowdown) }
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience()); !holds(); time.Sleep(10 * time.Millisecond * time.Duration(*slowdown)) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// process is one openenvvm command.
+type process struct {
+	t      testing.TB
+	cmd    *exec.Cmd
+	exited chan struct{}
+
+	mu      sync.Mutex
+	printed bytes.Buffer
+}
+
+// openenvvm describes a command, to be adjusted and then started.
+func openenvvm(t testing.TB, args ...string) *process {
+	p := &process{t: t, cmd: exec.Command(binary, args...), exited: make(chan struct{})}
+	p.cmd.Env = os.Environ()
+	p.cmd.Stdout, p.cmd.Stderr = p, p
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{}
+	return p
+}
+
+// vmCommand describes run or pool on a free port.
+func vmCommand(t testing.TB, verb, pkg string, args ...string) *process {
+	return openenvvm(t, append([]string{verb, pkg, "--port", "0", "--vmm", *vmm, "--boot-timeout", patience().String()}, args...)...)
+}
+
+func (p *process) withEnv(entries ...string) *process {
+	p.cmd.Env = append(p.cmd.Env, entries...)
+	return p
+}
+
+// withOwnCache keeps other tests' snapshots and VMs out of sight.
+func (p *process) withOwnCache(dir string) *process { return p.withEnv(cacheVariable + "=" + dir) }
+
+func (p *process) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.printed.Write(data)
+}
+
+func (p *process) output() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.printed.String()
+}
+
+func (p *process) start() *process {
+	p.t.Helper()
+	check(p.t, p.cmd.Start())
+	go func() {
+		defer close(p.exited)
+		_ = p.cmd.Wait() // wait reads the status
+	}()
+	p.t.Cleanup(func() {
+		// The second signal cuts any grace short.
+		p.signal(syscall.SIGTERM)
+		p.signal(syscall.SIGINT)
+		p.wait()
+		if output := p.output(); strings.Contains(output, "goroutine ") || strings.Contains(output, "DATA RACE") {
+			p.t.Error("openenvvm printed a stack trace")
+		}
+		if p.t.Failed() {
+			p.t.Logf("%s printed:\n%s", p.cmd.Args[1:], p.output())
+		}
+	})
+	return p
+}
+
+func (p *process) signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// wait returns the exit status.
+func (p *process) wait() int {
+	p.t.Helper()
+	select {
+	case <-p.exited:
+	case <-time.After(patience()):
+		p.signal(syscall.SIGQUIT)
+		<-p.exited
+		p.t.Fatal("openenvvm did not exit")
+	}
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// await returns the first match of pattern in the output, with its groups.
+func (p *process) await(pattern string) (match []string) {
+	p.t.Helper()
+	expression := regexp.MustCompile(pattern)
+	eventually(p.t, "the output "+pattern, func() bool {
+		select {
+		case <-p.exited:
+			if match = expression.FindStringSubmatch(p.output()); match == nil {
+				p.t.Fatalf("openenvvm exited without printing %q", pattern)
+			}
+		default:
+			match = expression.FindStringSubmatch(p.output())
+		}
+		return match != nil
+	})
+	return match
+}
+
+// url waits until the command serves.
+func (p *process) url() string {
+	p.t.Helper()
+	return p.await(`Serving .* at (http://\S+) `)[1]
+}
+
+func (p *process) succeeds() *process {
+	p.t.Helper()
+	if status := p.start().wait(); status != 0 {
+		p.t.Fatalf("exit status %d", status)
+	}
+	return p
+}
+
+// fails runs the command, and expects an error that has each of the phrases.
+func (p *process) fails(phrases ...string) (status int) {
+	p.t.Helper()
+	return p.start().hasFailed(phrases...)
+}
+
+func (p *process) hasFailed(phrases ...string) (status int) {
+	p.t.Helper()
+	if status = p.wait(); status <= 0 {
+		p.t.Errorf("exit status %d, want a failure", status)
+	}
+	_, message, _ := strings.Cut(p.output(), "error: ")
+	wantPhrases(p.t, message, phrases...)
+	return status
+}
+
+func wantPhrases(t testing.TB, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("%q is missing from %q", phrase, text)
+		}
+	}
+}
+
+// children returns the ids of the command's VMMs.
+func (p *process) children() (pids []int) {
+	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, path := range statuses {
+		if status, _ := os.ReadFile(path); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", p.cmd.Process.Pid)) {
+			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func isRunning(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return err == nil && !bytes.Contains(status, []byte("State:\tZ"))
+}
+
+// cached lists the entries in one part of a cache.
+func cached(cache, part string) []string {
+	paths, _ := filepath.Glob(filepath.Join(cache, "uid0", part))
+	return paths
+}

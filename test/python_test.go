@@ -1,0 +1,60 @@
+//go:build linux
+
+package test
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestRestoredPythonsDrawTheirOwnNumbersUnlessSeeded(t *testing.T) {
+	t.Parallel()
+	type draws = map[string]struct{ Unseeded, Seeded map[string]float64 }
+	pkg := generators.path(t)
+	first := vmCommand(t, "run", pkg).start()
+	a := get[draws](t, first.url()+"/draw")
+	b := get[draws](t, vmCommand(t, "run", pkg).start().url()+"/draw")
+
+	// The first number of each kind of generator for the seed 42.
+	const stdlib, legacy, pcg = 0.6394267984578837, 0.3745401188473625, 0.7739560485559633
+	streams := map[string]float64{"Random": stdlib, "given a state": stdlib, "random": stdlib, "RandomState": legacy, "numpy": legacy, "default_rng": pcg}
+	for _, process := range []string{"main", "forked", "spawned"} {
+		if n := len(a[process].Unseeded) + len(a[process].Seeded); n != 17 {
+			t.Errorf("%s drew from %d generators, want 17", process, n)
+		}
+		for name, number := range a[process].Unseeded {
+			if number == b[process].Unseeded[name] {
+				t.Errorf("%s, %s: both clones drew %v", process, name, number)
+			}
+		}
+		for name, number := range a[process].Seeded {
+			if number != streams[name] || b[process].Seeded[name] != streams[name] {
+				t.Errorf("%s, %s: drew %v and %v, want %v", process, name, number, b[process].Seeded[name], streams[name])
+			}
+		}
+	}
+	if strings.Contains(first.output(), "Python process") {
+		t.Error("a process was not reseeded")
+	}
+
+	// The server runs under "sh -c", which passes no signal on.
+	first.signal(syscall.SIGINT)
+	first.wait()
+	wantPhrases(t, first.output(), "python got its stop signal")
+}
+
+func TestExamplesPlayWithTheStockClient(t *testing.T) {
+	t.Parallel()
+	for env, phrases := range map[*fixture][]string{
+		echoEnv:   {"echo_message: Hello from a microVM", "['Hello from a microVM']"},
+		boardEnv:  {"board: ", "reward: "},
+		codingEnv: {"stdout: 42", "reward: 1.0"},
+	} {
+		t.Run(env.name, func(t *testing.T) {
+			t.Parallel()
+			url := vmCommand(t, "run", env.path(t), "--egress", "none").start().url()
+			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
+		})
+	}
+}
