@@ -6,7 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"os"
 	"os/exec"
 	"strings"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
+	"golang.org/x/sys/unix"
 )
 
 // observation is what the probe says of itself.
@@ -70,6 +73,9 @@ func get[T any](t testing.TB, url string) T {
 type socket struct {
 	t testing.TB
 	*websocket.Conn
+	tcp *net.TCPConn
+	// id is the session that a pool gave it.
+	id string
 }
 
 type reply struct {
@@ -82,13 +88,39 @@ type reply struct {
 	}
 }
 
-func connect(t testing.TB, url string) socket {
+// connect opens a socket. The header is names and values in turn.
+func connect(t testing.TB, url string, header ...string) socket {
 	t.Helper()
-	conn, _, err := websocket.Dial(bounded(t), url, nil)
+	s, options := socket{t: t}, &websocket.DialOptions{HTTPHeader: http.Header{}}
+	for i := 0; i < len(header); i += 2 {
+		options.HTTPHeader.Add(header[i], header[i+1])
+	}
+	ctx := httptrace.WithClientTrace(bounded(t), &httptrace.ClientTrace{
+		GotConn: func(info httptrace.GotConnInfo) { s.tcp, _ = info.Conn.(*net.TCPConn) },
+	})
+	conn, response, err := websocket.Dial(ctx, url, options) //nolint:bodyclose // the library closes it
 	check(t, err)
 	conn.SetReadLimit(-1)
 	t.Cleanup(func() { _ = conn.CloseNow() })
-	return socket{t, conn}
+	s.Conn, s.id = conn, response.Header.Get("Openenvvm-Session")
+	return s
+}
+
+// abort drops the connection as a crash would.
+func (s socket) abort() {
+	_ = s.tcp.SetLinger(0)
+	_ = s.CloseNow()
+}
+
+// vanish drops the connection and sends nothing, as a power cut would.
+func (s socket) vanish() {
+	raw, err := s.tcp.SyscallConn()
+	check(s.t, err)
+	check(s.t, raw.Control(func(fd uintptr) {
+		check(s.t, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1))
+		check(s.t, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, 1))
+	}))
+	_ = s.CloseNow()
 }
 
 func (s socket) write(message string) {

@@ -55,6 +55,12 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			t.Parallel()
 			url := vmCommand(t, "run", env.path(t), "--egress", "none").start().url()
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
+			p := startPool(t, env, "--egress", "none")
+			wantPhrases(t, python(t, "../envs/play.py", p.base), phrases...)
+			if env == echoEnv {
+				wantPhrases(t, python(t, "testdata/tool_clients.py", p.base), "each heard only itself")
+			}
+			eventually(t, "the sessions to end", func() bool { return p.status().Sessions == 0 })
 		})
 	}
 }

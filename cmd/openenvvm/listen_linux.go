@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,9 +12,9 @@ import (
 
 // listen takes the port. It comes before any VM, so that a port in use is
 // reported at once, and early clients wait rather than fail.
-func (l listenAddress) listen() (net.Listener, error) {
+func (l listenAddress) listen(keepAlive net.KeepAliveConfig) (net.Listener, error) {
 	address := net.JoinHostPort(strings.Trim(l.host, "[]"), strconv.Itoa(int(l.port)))
-	listener, err := net.Listen("tcp", address)
+	listener, err := (&net.ListenConfig{KeepAliveConfig: keepAlive}).Listen(context.Background(), "tcp", address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, fmt.Errorf("port %d is already in use on %s; stop what listens there, or choose another --port", l.port, l.host)

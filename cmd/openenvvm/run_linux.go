@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"time"
 
@@ -25,7 +26,7 @@ func becomeInitInGuest() {
 
 func run(ctx context.Context, a *app, address listenAddress, options launch.Options) (err error) {
 	began := time.Now()
-	listener, err := address.listen()
+	listener, err := address.listen(net.KeepAliveConfig{Enable: true})
 	if err != nil {
 		return err
 	}

@@ -163,3 +163,6 @@ func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Outp
 	}
 	return nil
 }
+
+// Cold reports that every VM is booted, and so shares no memory with another.
+func (l *Launcher) Cold() bool { return l.options.Cold }

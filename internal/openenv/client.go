@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/coder/websocket"
 )
@@ -32,6 +34,10 @@ func NewDialClient(dial func(context.Context) (net.Conn, error)) *Client {
 	return &Client{base: "http://localhost", http: &http.Client{
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+			// uvicorn drops a connection after 5 idle seconds, and a request sent just then would be lost.
+			IdleConnTimeout:     2 * time.Second,
+			MaxIdleConnsPerHost: 64,
+			DisableCompression:  true,
 		},
 		// A redirect could lead to a route that changes something.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -41,12 +47,21 @@ func NewDialClient(dial func(context.Context) (net.Conn, error)) *Client {
 // Close drops the connections that are kept alive.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
+// Transport reaches the server, whatever host a request names.
+func (c *Client) Transport() http.RoundTripper { return c.http.Transport }
+
 // Do sends a request, with a JSON body unless that is empty.
 func (c *Client) Do(ctx context.Context, method, path, body string) (status int, reply []byte, err error) {
+	return c.send(ctx, method, path, nil, body)
+}
+
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, body string) (status int, reply []byte, err error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.base+path, strings.NewReader(body))
 	if err != nil {
 		return 0, nil, err
 	}
+	maps.Copy(request.Header, header)
+	request.Header.Del("Accept-Encoding") // the reply is read here
 	if body != "" {
 		request.Header.Set("Content-Type", "application/json")
 	}

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -29,12 +30,25 @@ func NewScreen(file *os.File) *Screen {
 func (s *Screen) Live() bool { return s.live }
 
 // Write writes whole lines above the status line.
-func (s *Screen) Write(p []byte) (int, error) {
+func (s *Screen) Write(p []byte) (int, error) { return s.Beside(s.file).Write(p) }
+
+// Beside returns a writer to another file, which may be the same terminal.
+func (s *Screen) Beside(file *os.File) io.Writer { return beside{s, file} }
+
+type beside struct {
+	screen *Screen
+	file   *os.File
+}
+
+func (b beside) Write(p []byte) (int, error) {
+	s := b.screen
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.erase()
-	n, err := s.file.Write(p)
-	_, _ = s.file.WriteString(s.status)
+	n, err := b.file.Write(p)
+	if s.status != "" {
+		_, _ = s.file.WriteString(s.status)
+	}
 	return n, err
 }
 

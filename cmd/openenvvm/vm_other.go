@@ -14,3 +14,5 @@ var errNeedsLinux = errors.New("microVMs run on Linux only; copy the package to 
 func becomeInitInGuest() {}
 
 func run(context.Context, *app, listenAddress, launch.Options) error { return errNeedsLinux }
+
+func runPool(context.Context, *app, *poolFlags, launch.Options) error { return errNeedsLinux }

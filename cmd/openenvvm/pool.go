@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// tokenVariable keeps the token out of the process list.
+const tokenVariable = "OPENENVVM_TOKEN"
+
+// poolFlags are the flags that say how a pool behaves.
+type poolFlags struct {
+	runFlags
+	size, max                               int
+	queueTimeout, idleTimeout, drainTimeout time.Duration
+	fresh, token                            string
+	requireReset, noAuth                    bool
+}
+
+func newPoolCommand(a *app) *cobra.Command {
+	var f poolFlags
+	cmd := &cobra.Command{
+		Use:   "pool PACKAGE [-- COMMAND...]",
+		Short: "Give every episode a fresh microVM behind one URL",
+		Long: `Pool serves a package's environment at one URL, and gives each session a VM of
+its own. Some VMs stand by, so that a session need not wait. None is used twice.
+
+The first signal stops new sessions and lets the others finish. A second ends them.`,
+		Example: `  sudo openenvvm pool echo.microvm -n 8 --port 8000
+  sudo openenvvm pool my.microvm --max 64 --fresh reset
+  sudo --preserve-env=OPENENVVM_TOKEN openenvvm pool my.microvm --host 0.0.0.0`,
+		Args: oneArgument("package", true),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := f.parse(a, cmd, args)
+			if err != nil {
+				return err
+			}
+			if err := f.settle(cmd); err != nil {
+				return usageError(cmd, err)
+			}
+			return runPool(cmd.Context(), a, &f, options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVarP(&f.size, "size", "n", 8, "the `number` of VMs that stand by")
+	flags.IntVar(&f.max, "max", 0, "the largest `number` of sessions (default as many as memory allows)")
+	flags.DurationVar(&f.queueTimeout, "queue-timeout", 30*time.Second, "how long a session waits for a place in a full pool")
+	flags.DurationVar(&f.idleTimeout, "idle-timeout", 30*time.Minute, "how long a session lasts with no sign of its client")
+	flags.DurationVar(&f.drainTimeout, "drain-timeout", time.Minute, "how long sessions may go on after a signal")
+	flags.StringVar(&f.fresh, "fresh", "connection", "the `event` that brings a new VM: connection or reset")
+	flags.BoolVar(&f.requireReset, "require-reset", false, "refuse a step in a session that was never reset")
+	flags.StringVar(&f.token, "token", "", "the `token` that clients must send (default $"+tokenVariable+")")
+	flags.BoolVar(&f.noAuth, "no-auth", false, "serve beyond loopback with no token")
+	f.register(cmd)
+	return cmd
+}
+
+// settle checks the flags, and fills in those that depend on others.
+func (f *poolFlags) settle(cmd *cobra.Command) error {
+	given := cmd.Flags().Changed
+	if !f.noAuth {
+		f.token = strings.TrimSpace(cmp.Or(f.token, os.Getenv(tokenVariable)))
+	}
+	switch {
+	case f.size < 0:
+		return fmt.Errorf("--size is %d; give 0 or more", f.size)
+	case given("max") && f.max < 1:
+		return fmt.Errorf("--max is %d; give 1 or more, or leave it out to go by memory", f.max)
+	case given("max") && given("size") && f.size > f.max:
+		return fmt.Errorf("--size is %d, but --max allows only %d VMs; lower one or raise the other", f.size, f.max)
+	case f.fresh != "connection" && f.fresh != "reset":
+		return fmt.Errorf("--fresh is %q; write connection or reset", f.fresh)
+	case f.queueTimeout < 0 || f.drainTimeout < 0:
+		return errors.New("--queue-timeout and --drain-timeout cannot be negative")
+	case f.idleTimeout < time.Second:
+		return fmt.Errorf("--idle-timeout is %v; give 1s or more", f.idleTimeout)
+	case f.noAuth && f.token != "":
+		return errors.New("--token and --no-auth contradict each other; give one")
+	case f.token == "" && !f.noAuth && !isLoopback(f.host):
+		return fmt.Errorf("anyone who can reach %q could run code in the pool; give --token or set %s, or else pass --no-auth", f.host, tokenVariable)
+	}
+	if f.max > 0 {
+		f.size = min(f.size, f.max)
+	}
+	return nil
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(strings.Trim(host, "[]"))
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+}

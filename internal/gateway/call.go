@@ -1,0 +1,87 @@
+//go:build linux
+
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+)
+
+// toolCall is a JSON-RPC request that came over HTTP.
+type toolCall struct {
+	openenv.Call
+	body []byte
+}
+
+// serveCall answers POST /mcp, below the URL of s if that is not nil. As in
+// OpenEnv, errors come with status 200.
+func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *pool.Session) {
+	body, err := g.readBody(w, r, MaxMessage)
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	call := &toolCall{Call: openenv.ParseRequest(body).Call, body: body}
+	id, underURL := call.Params.SessionID, s != nil
+	if id != "" && !underURL && call.Method != openenv.MethodCreate {
+		if s = g.pool.Find(id); s == nil {
+			writeJSON(w, http.StatusOK, call.Failure(openenv.RPCInvalidParams, unknownSession(id).message, nil))
+			return
+		}
+	}
+	switch {
+	case call.Method == openenv.MethodCreate:
+		g.createForTools(w, r, s, call)
+	case s == nil || id != s.ID:
+		g.proxy(w, r, s, call)
+	case call.Method == openenv.MethodClose:
+		// A session with a URL of its own lasts until it is deleted.
+		if !underURL && s.Kind == pool.ByMCP {
+			s.Close()
+		}
+		writeJSON(w, http.StatusOK, call.Result(openenv.Object{"session_id": id, "closed": true}))
+	default:
+		if reply, err := s.CallOverSocket(r.Context(), body); err != nil {
+			call.fail(w, err)
+		} else if reply != nil {
+			writeJSON(w, http.StatusOK, json.RawMessage(reply))
+		} else {
+			g.proxy(w, r, s, call)
+		}
+	}
+}
+
+func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *pool.Session, call *toolCall) {
+	var err error
+	owned := s == nil
+	if owned {
+		s = g.pool.NewSession(pool.ByMCP)
+		err = s.Start(r.Context())
+	}
+	if err == nil {
+		err = s.OpenTools(r.Context(), r.Header, call.body)
+	}
+	if err == nil {
+		writeJSON(w, http.StatusOK, call.Result(openenv.Object{"session_id": s.ID}))
+		return
+	}
+	if owned {
+		s.Close()
+	}
+	var refusal *openenv.Refusal
+	if errors.As(err, &refusal) {
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(refusal.Status)
+		_, _ = w.Write(refusal.Body)
+		return
+	}
+	call.fail(w, err)
+}
+
+func (c *toolCall) fail(w http.ResponseWriter, err error) {
+	writeJSON(w, http.StatusOK, json.RawMessage(pool.ErrorReply("/mcp", c.Call, err)))
+}

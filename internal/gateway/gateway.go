@@ -1,0 +1,149 @@
+//go:build linux
+
+// Package gateway is a pool's one URL: it speaks OpenEnv to clients, sends each
+// to its own VM, and serves the pool's API under /_vm/.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+)
+
+// Limits on what a client may send. They are above OpenEnv's own.
+const (
+	MaxMessage = 32 << 20
+	MaxBody    = 128 << 20
+	MaxHeaders = 256 << 10
+	// headerTimeout is how long a request's headers may take to arrive.
+	headerTimeout = 30 * time.Second
+)
+
+// sessionPrefix, with an id after it, is the base of a session's own URL.
+const sessionPrefix = "/_vm/s/"
+
+// Config says how a gateway behaves.
+type Config struct {
+	// Token, if not empty, is required of every request but /health.
+	Token string
+	// StallTimeout is how long a client may leave a message or a body half moved,
+	// or a ping unanswered.
+	StallTimeout time.Duration
+	Log          logrus.FieldLogger
+}
+
+// Gateway serves one pool.
+type Gateway struct {
+	config Config
+	pool   *pool.Pool
+	api    *http.ServeMux
+	server *http.Server
+	// sockets counts the connections that the HTTP server no longer knows of.
+	sockets sync.WaitGroup
+
+	sharedUse sharedUse
+}
+
+// New returns a gateway to p. The caller closes it, after the pool.
+func New(p *pool.Pool, config Config) *Gateway {
+	g := &Gateway{config: config, pool: p}
+	g.api = g.newAPI()
+	g.server = &http.Server{
+		Handler: g, MaxHeaderBytes: MaxHeaders, ReadHeaderTimeout: headerTimeout, IdleTimeout: 2 * time.Minute,
+		ErrorLog: log.New(io.Discard, "", 0),
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+	}
+	return g
+}
+
+// Serve answers on listener until the gateway is closed.
+func (g *Gateway) Serve(listener net.Listener) error {
+	if err := g.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close stops listening, and gives clients a moment to get their last answers.
+func (g *Gateway) Close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = g.server.Shutdown(ctx)
+	_ = g.server.Close()
+	go func() {
+		g.sockets.Wait()
+		cancel()
+	}()
+	<-ctx.Done()
+}
+
+// ServeHTTP implements [http.Handler].
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == "/health" && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+		g.health(w)
+		return
+	}
+	if !g.guard(w, r) {
+		return
+	}
+	// The mux is kept from the server's routes, as it would clean their paths.
+	if rest, ok := strings.CutPrefix(r.URL.Path, sessionPrefix); ok {
+		id, _, _ := strings.Cut(rest, "/")
+		if s := g.pool.Find(id); s != nil {
+			g.route(w, below(r, sessionPrefix+id), s)
+		} else if isSocket(r) {
+			g.refuseSocket(w, below(r, sessionPrefix+id), unknownSession(id))
+		} else {
+			writeError(w, unknownSession(id))
+		}
+	} else if r.URL.Path == "/_vm" || strings.HasPrefix(r.URL.Path, "/_vm/") {
+		g.api.ServeHTTP(w, r)
+	} else {
+		g.route(w, r, nil)
+	}
+}
+
+// route serves one of the environment's routes, below the URL of s if that is not nil.
+func (g *Gateway) route(w http.ResponseWriter, r *http.Request, s *pool.Session) {
+	switch path := r.URL.Path; {
+	case isSocket(r) && (path == "/ws" || path == "/mcp"):
+		g.serveSocket(w, r, s)
+	case r.Method == http.MethodPost && path == "/mcp":
+		g.serveCall(w, r, s)
+	default:
+		g.proxy(w, r, s, nil)
+	}
+}
+
+// below returns r as it looks from under a prefix of its path.
+func below(r *http.Request, prefix string) *http.Request {
+	inner, target := *r, *r.URL
+	target.Path = "/" + strings.TrimPrefix(strings.TrimPrefix(target.Path, prefix), "/")
+	target.RawPath = strings.TrimPrefix(target.RawPath, prefix)
+	inner.URL = &target
+	return &inner
+}
+
+func isSocket(r *http.Request) bool { return strings.EqualFold(r.Header.Get("Upgrade"), "websocket") }
+
+func (g *Gateway) health(w http.ResponseWriter) {
+	if phase := g.pool.Phase(); phase != pool.Serving {
+		w.Header().Set("Retry-After", "1")
+		writeJSON(w, http.StatusServiceUnavailable, openenv.Object{"status": phase})
+		return
+	}
+	writeJSON(w, http.StatusOK, openenv.Object{"status": "healthy"})
+}

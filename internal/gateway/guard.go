@@ -1,0 +1,81 @@
+//go:build linux
+
+package gateway
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+)
+
+// guard answers a request that may not come in, and otherwise takes the token off it.
+func (g *Gateway) guard(w http.ResponseWriter, r *http.Request) (allowed bool) {
+	var refusal *apiError
+	switch {
+	case isCrossOrigin(r):
+		refusal = &apiError{http.StatusForbidden, "cross_origin", "a web page from another origin may not use this pool"}
+	case g.config.Token == "" && isBrowser(r) && !isUnforgeable(r.Host):
+		refusal = &apiError{http.StatusForbidden, "cross_origin", "a browser may reach a pool that has no --token only as localhost or by its address"}
+	case g.config.Token != "" && !g.hasToken(r):
+		w.Header().Set("WWW-Authenticate", `Basic realm="openenvvm"`)
+		refusal = &apiError{http.StatusUnauthorized, "unauthorized", `send the pool's token as "Authorization: Bearer TOKEN", or in the URL as http://x:TOKEN@host`}
+	case r.ContentLength > MaxBody:
+		refusal = tooLarge(MaxBody)
+	}
+	if refusal != nil {
+		writeError(w, refusal)
+		return false
+	}
+	if g.config.Token != "" {
+		r.Header.Del("Authorization")
+	}
+	return true
+}
+
+func (g *Gateway) hasToken(r *http.Request) bool {
+	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if _, password, isBasic := r.BasicAuth(); isBasic {
+		// Clients differ on whether they undo a URL's escapes.
+		unescaped, _ := url.PathUnescape(password)
+		return g.isToken(password) || g.isToken(unescaped)
+	}
+	return strings.EqualFold(scheme, "Bearer") && g.isToken(strings.TrimSpace(given))
+}
+
+// isToken compares digests, so that the time taken tells nothing, not even the length.
+func (g *Gateway) isToken(text string) bool {
+	given, want := sha256.Sum256([]byte(text)), sha256.Sum256([]byte(g.config.Token))
+	return subtle.ConstantTimeCompare(given[:], want[:]) == 1
+}
+
+// isCrossOrigin covers GET too, which can start a VM or open a socket.
+func isCrossOrigin(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	origin := r.Header.Get("Origin")
+	parsed, err := url.Parse(origin)
+	return origin != "" && (err != nil || !strings.EqualFold(parsed.Host, r.Host))
+}
+
+// isBrowser allows for WebSocket libraries that send an Origin of their own. A
+// page can change its User-Agent for a fetch, but not for a socket.
+func isBrowser(r *http.Request) bool {
+	return strings.HasPrefix(r.UserAgent(), "Mozilla/") || r.Header.Get("Origin") != "" && !isSocket(r)
+}
+
+// isUnforgeable reports a host that a stranger's page cannot come from by
+// pointing a name of their own at this machine.
+func isUnforgeable(host string) bool {
+	name := strings.ToLower((&url.URL{Host: host}).Hostname())
+	_, err := netip.ParseAddr(name)
+	return err == nil || name == "localhost" || strings.HasSuffix(name, ".localhost")
+}
+
+func tooLarge(limit int64) *apiError {
+	return &apiError{http.StatusRequestEntityTooLarge, "too_large", fmt.Sprintf("the body is over the limit of %d KiB", limit>>10)}
+}

@@ -1,0 +1,68 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A client whose event loop is busy answers no pings for minutes, but its
+// kernel still does. So a dead host is found by TCP, and pings find only a
+// client that has been silent for the whole stall time-out.
+const (
+	checkInterval = 10 * time.Second
+	// unreachableAfter matches what the listener's keep-alive probes take.
+	unreachableAfter = time.Minute
+)
+
+// KeepAlive finds a client's dead host while nothing is being sent to it.
+var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 15 * time.Second, Count: 3}
+
+// connKey finds a request's connection in its context.
+type connKey struct{}
+
+// watch returns when the client is gone, or ctx ends.
+func (c *client) watch(ctx, request context.Context) {
+	conn, _ := request.Value(connKey{}).(*net.TCPConn)
+	ticker := time.NewTicker(min(checkInterval, c.stall/4))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		silence := time.Since(time.Unix(0, c.heard.Load()))
+		if silence > c.stall || conn != nil && isUnreachable(conn) {
+			return
+		}
+		if silence > c.stall/4 {
+			go c.ping(ctx)
+		}
+	}
+}
+
+// ping does not wait for long, since the pong is noted whenever it comes.
+func (c *client) ping(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+	defer cancel()
+	_ = c.conn.Ping(ctx)
+}
+
+// isUnreachable covers what keep-alive does not: data that is being sent again
+// and again. TCP_USER_TIMEOUT would also drop a client that is only slow to read.
+func isUnreachable(conn *net.TCPConn) (unreachable bool) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return false
+	}
+	_ = raw.Control(func(fd uintptr) {
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		unreachable = err == nil && info.Retransmits >= 3 && time.Duration(info.Last_ack_recv)*time.Millisecond > unreachableAfter
+	})
+	return unreachable
+}

@@ -1,0 +1,62 @@
+//go:build linux
+
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+)
+
+// apiError is a refusal with a status of its own.
+type apiError struct {
+	status        int
+	code, message string
+}
+
+func (e *apiError) Error() string { return e.message }
+
+func unknownSession(id string) *apiError {
+	return &apiError{http.StatusNotFound, "not_found", fmt.Sprintf("Unknown session_id: %.64s. It was closed, or was idle for too long", id)}
+}
+
+// classify gives every error a status and a code.
+func classify(err error) *apiError {
+	var known *apiError
+	var full *pool.FullError
+	var lost *pool.LostError
+	var large *http.MaxBytesError
+	switch {
+	case errors.As(err, &known):
+		return known
+	case errors.As(err, &large):
+		return tooLarge(large.Limit)
+	case errors.As(err, &full), errors.Is(err, pool.ErrStopping):
+		return &apiError{http.StatusServiceUnavailable, "capacity", err.Error()}
+	case errors.Is(err, pool.ErrEnded):
+		return &apiError{http.StatusNotFound, "not_found", err.Error()}
+	case errors.As(err, &lost):
+		return &apiError{http.StatusBadGateway, "session_lost", err.Error()}
+	}
+	return &apiError{http.StatusBadGateway, "vm_error", err.Error()}
+}
+
+// writeError puts the message in "detail", as the servers behind the gateway do.
+func writeError(w http.ResponseWriter, err error) {
+	refusal := classify(err)
+	if refusal.status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "1")
+	}
+	writeJSON(w, refusal.status, openenv.Object{"code": refusal.code, "detail": refusal.message})
+}
+
+func writeJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // the client has gone
+}

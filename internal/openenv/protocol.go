@@ -1,0 +1,99 @@
+package openenv
+
+import (
+	"encoding/json"
+	"maps"
+)
+
+// The codes of errors on /ws that a gateway sends too.
+const (
+	CodeCapacity = "CAPACITY_REACHED"
+	CodeSession  = "SESSION_ERROR"
+)
+
+// The codes of JSON-RPC errors on /mcp that a gateway sends too.
+const (
+	RPCInvalidParams = -32602
+	RPCInternal      = -32603
+	RPCCapacity      = -32000
+)
+
+// The JSON-RPC methods that begin and end a session over HTTP.
+const (
+	MethodCreate = "openenv/session/create"
+	MethodClose  = "openenv/session/close"
+)
+
+// Request is as much of a client's message as a gateway needs. Whatever is not
+// understood leaves it empty, and is for the server to judge.
+type Request struct {
+	// Type is that of a message on /ws, and Action that of its data.
+	Type, Action string
+	// Call is the JSON-RPC request: bare on /mcp, or in a message of type "mcp".
+	Call Call
+}
+
+// Call is a JSON-RPC request.
+type Call struct {
+	ID     json.RawMessage `json:"id"`
+	Method string          `json:"method"`
+	Params struct {
+		SessionID string `json:"session_id"`
+	} `json:"params"`
+}
+
+// ParseRequest reads a message of either kind of socket, or a body sent to /mcp.
+func ParseRequest(text []byte) Request {
+	var message struct {
+		Type string
+		Call
+		Data struct {
+			Type string
+			Call
+		}
+	}
+	_ = json.Unmarshal(text, &message) // it fills in the fields that fit
+	if message.Type == "mcp" {
+		message.Call = message.Data.Call
+	}
+	return Request{Type: message.Type, Action: message.Data.Type, Call: message.Call}
+}
+
+// Object is a JSON object.
+type Object = map[string]any
+
+// Envelope returns a message for /ws.
+func Envelope(kind string, data any) []byte { return encode(Object{"type": kind, "data": data}) }
+
+// ErrorMessage returns an error for /ws, with any extra fields.
+func ErrorMessage(code, message string, extra Object) []byte {
+	data := Object{"message": message, "code": code}
+	maps.Copy(data, extra)
+	return Envelope("error", data)
+}
+
+// Result returns the reply to a call that succeeded.
+func (c Call) Result(result Object) json.RawMessage {
+	return encode(Object{"jsonrpc": "2.0", "id": c.ID, "result": result})
+}
+
+// Failure returns the reply to a call that failed.
+func (c Call) Failure(code int, message string, data Object) json.RawMessage {
+	return encode(Object{"jsonrpc": "2.0", "id": c.ID, "error": Object{"code": code, "message": message, "data": data}})
+}
+
+// WithSessionID returns a JSON-RPC request with another session's id.
+func WithSessionID(body []byte, id string) []byte {
+	var call, params map[string]json.RawMessage
+	if json.Unmarshal(body, &call) != nil || json.Unmarshal(call["params"], &params) != nil || params == nil {
+		return body
+	}
+	params["session_id"] = encode(id)
+	call["params"] = encode(params)
+	return encode(call)
+}
+
+func encode(value any) []byte {
+	text, _ := json.Marshal(value) // plain data, and JSON that was parsed before, cannot fail
+	return text
+}

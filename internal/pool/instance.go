@@ -1,0 +1,152 @@
+//go:build linux
+
+package pool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// CloseGrace is how long an environment's close() may take before its VM is destroyed.
+const CloseGrace = 5 * time.Second
+
+// instance is a VM and the host's connections to its server. One goroutine at a
+// time has the use of it: the pool's, and then whichever has its session's turn.
+type instance struct {
+	pool   *Pool
+	vm     *vm.VM
+	client *openenv.Client
+	// owner is the id of its session, once it has one.
+	owner           atomic.Pointer[string]
+	taken, retiring atomic.Bool
+
+	paused bool
+	link   *link
+	// toolsID is the server's own id for the session that was made over HTTP.
+	toolsID string
+}
+
+// startInstance starts a VM, which lasts until it is destroyed or the pool ends.
+func (p *Pool) startInstance(ctx context.Context, start func(context.Context, vm.Output) (*vm.VM, error)) (*instance, error) {
+	g := &instance{pool: p}
+	stdout, stderr := g.labelled(p.config.Stdout), g.labelled(p.config.Stderr)
+	var err error
+	if g.vm, err = start(ctx, vm.Output{Stdout: stdout, Stderr: stderr}); err != nil {
+		return nil, err
+	}
+	g.client = openenv.NewDialClient(g.vm.Dial)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil {
+		return nil, errors.Join(ErrStopping, g.vm.Close())
+	}
+	p.live[g] = true
+	p.work.Go(func() {
+		g.watch()
+		stdout.Flush()
+		stderr.Flush()
+		p.forget(g)
+	})
+	return g, nil
+}
+
+func (g *instance) labelled(to io.Writer) *terminal.Lines {
+	return terminal.NewLines(func(line string) { _, _ = fmt.Fprintf(to, "[session=%s] %s\n", g.label(), line) })
+}
+
+func (g *instance) label() string {
+	if owner := g.owner.Load(); owner != nil {
+		return *owner
+	}
+	return "standby"
+}
+
+// watch frees all that the VM holds as soon as it ends, whatever the reason.
+func (g *instance) watch() {
+	log := g.pool.config.Log
+	select {
+	case <-g.pool.life.Done():
+	case <-g.vm.Life().Done():
+		if cause := context.Cause(g.vm.Life()); !g.retiring.Load() {
+			log.WithField("session", g.label()).Warnf("The VM died: %v", cause)
+			g.pool.metrics.fail(causeOf(cause))
+		}
+	}
+	if err := g.vm.Close(); err != nil {
+		log.Warnf("A VM's files were left behind: %v", err)
+	}
+	g.client.Close()
+}
+
+func (g *instance) destroy() {
+	g.retiring.Store(true)
+	_ = g.vm.Close() // what is left goes with the launcher's folder
+}
+
+// retire lets the environment close, and then destroys the VM. It does not wait.
+func (g *instance) retire() {
+	g.retiring.Store(true)
+	g.pool.mu.Lock()
+	defer g.pool.mu.Unlock()
+	if g.pool.life.Err() != nil {
+		return
+	}
+	g.pool.work.Go(func() {
+		defer g.destroy()
+		ctx, cancel := g.vm.WhileAlive(g.pool.life)
+		defer cancel()
+		ctx, cancel = context.WithTimeout(ctx, CloseGrace)
+		defer cancel()
+		confirmed := g.closeLink(ctx)
+		if g.toolsID != "" {
+			g.client.CloseSession(ctx, g.toolsID)
+		} else if !confirmed {
+			<-ctx.Done()
+		}
+	})
+}
+
+// closeLink ends the socket, and reports whether its environment is known to be closed.
+func (g *instance) closeLink(ctx context.Context) bool {
+	l := g.link
+	g.link = nil
+	return l == nil || l.close(ctx)
+}
+
+// warm runs the code of a first request in this VM's own process, which is
+// slow after a restore. It reports whether the server answered on /ws as
+// OpenEnv's own does; the socket then stays open for the session to use.
+func (p *Pool) warm(ctx context.Context, g *instance) bool {
+	ctx, cancel := context.WithTimeout(ctx, p.launcher.Patience()/2)
+	defer cancel()
+	answered := p.speaksState && g.openAhead(ctx)
+	if !answered || !p.keepSocket.Load() {
+		g.closeLink(ctx)
+		_, _, _ = g.client.Do(ctx, http.MethodGet, "/health", "")
+		g.client.Close()
+	}
+	return answered
+}
+
+func (g *instance) pause(ctx context.Context) error {
+	g.paused = true
+	return g.vm.Pause(ctx)
+}
+
+func (g *instance) resume(ctx context.Context) error {
+	if !g.paused {
+		return context.Cause(g.vm.Life())
+	}
+	g.paused = false
+	return g.vm.Resume(ctx)
+}

@@ -1,0 +1,31 @@
+"""Has stock tool clients, sync and async, use echo_env at the same time."""
+
+import asyncio
+import sys
+
+from openenv.core.mcp_client import MCPToolClient
+
+url = sys.argv[1]
+
+
+async def play(word):
+    async with MCPToolClient(base_url=url) as env:
+        await env.reset()
+        await env.call_tool("echo_message", message=word)
+        await everyone.wait()
+        assert await env.call_tool("history") == [word]
+        assert (await env.state()).step_count == 1
+
+
+async def main():
+    global everyone
+    everyone = asyncio.Barrier(3)
+    await asyncio.gather(play("one"), play("two"), play("three"))
+
+
+with MCPToolClient(base_url=url).sync() as first:
+    first.reset()
+    first.call_tool("echo_message", message="sync")
+    asyncio.run(main())
+    assert first.call_tool("history") == ["sync"]
+print("each heard only itself")
