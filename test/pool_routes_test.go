@@ -126,8 +126,10 @@ func TestPoolRoutes(t *testing.T) {
 	})
 
 	t.Run("limits", func(t *testing.T) {
+		// OpenEnv takes 16 MiB.
+		p.connect().step(`{"ignored":"` + strings.Repeat("x", 17<<20) + `"}`)
 		s := p.connect()
-		if pad := s.step(`{"pad":20000000,"ignored":"` + strings.Repeat("x", 17<<20) + `"}`).Pad; len(pad) != 20000000 {
+		if pad := s.step(`{"pad":5000000}`).Pad; len(pad) != 5000000 {
 			t.Errorf("a large reply arrived with %d bytes", len(pad))
 		}
 		go s.Write(t.Context(), websocket.MessageText, make([]byte, 33<<20)) //nolint:errcheck // it is cut off

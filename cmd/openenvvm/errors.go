@@ -9,13 +9,17 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// badUsage is a mistake in the command line.
-type badUsage struct{ error }
+// statusError is an error with an exit status of its own.
+type statusError struct {
+	error
+	status int
+}
 
-func (badUsage) ExitStatus() int { return 2 }
+func (e statusError) ExitStatus() int { return e.status }
 
+// usageError is a mistake in the command line.
 func usageError(cmd *cobra.Command, err error) error {
-	return badUsage{fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())}
+	return statusError{fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath()), 2}
 }
 
 // oneArgument accepts one argument, and a command after "--" if the verb takes one.

@@ -73,7 +73,7 @@ func newRootCommand(a *app) *cobra.Command {
 	root.PersistentFlags().BoolVar(&verbose, "verbose", false, "show build output, and what each step takes")
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newConvertCommand(a), newRunCommand(a), newPoolCommand(a))
+	root.AddCommand(newConvertCommand(a), newRunCommand(a), newPoolCommand(a), newValidateCommand(a))
 	return root
 }
 

@@ -38,13 +38,11 @@ The first signal stops new sessions and lets the others finish. A second ends th
   sudo --preserve-env=OPENENVVM_TOKEN openenvvm pool my.microvm --host 0.0.0.0`,
 		Args: oneArgument("package", true),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := f.parse(a, cmd, args)
-			if err != nil {
-				return err
-			}
-			if err := f.settle(cmd); err != nil {
+			options, err := f.parse(a, args[1:])
+			if err = cmp.Or(err, f.settle(cmd)); err != nil {
 				return usageError(cmd, err)
 			}
+			options.Package = args[0]
 			return runPool(cmd.Context(), a, &f, options)
 		},
 	}

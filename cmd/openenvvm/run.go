@@ -18,10 +18,11 @@ restores. A COMMAND replaces the image's CMD, as it does in "docker run".`,
   sudo openenvvm run my.microvm --cold -- python -m server.app`,
 		Args: oneArgument("package", true),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := flags.parse(a, cmd, args)
+			options, err := flags.parse(a, args[1:])
 			if err != nil {
-				return err
+				return usageError(cmd, err)
 			}
+			options.Package = args[0]
 			return run(cmd.Context(), a, flags.listenAddress, options)
 		},
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/volume"
 )
 
 // runFlags are the flags that say how a package is run.
@@ -20,7 +21,7 @@ type runFlags struct {
 	options launch.Options
 
 	address, warmup, egress, disk string
-	env, envFiles                 []string
+	env, envFiles, volumes        []string
 	hostPorts                     []uint
 }
 
@@ -36,18 +37,22 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, or reset to add one reset")
 	flags.DurationVar(&f.options.BootTimeout, "boot-timeout", 0, "how long the server may take to listen (default 20m, or 2m of idling)")
 	flags.Uint16Var(&f.options.GuestPort, "guest-port", 0, "the server's `port` in the guest, should it not be found")
-	flags.StringVar(&f.disk, "disk", "", "the `size` of the scratch disk that holds the guest's writes (default 8GiB)")
-	flags.StringVar(&f.egress, "egress", "", "where the guest may connect: public, none, or `HOST,HOST,...` (default public)")
+	flags.StringVar(&f.disk, "disk", "", "the `size` of the scratch disk that holds the guest's writes (default the manifest's, or 8GiB)")
+	flags.StringArrayVarP(&f.volumes, "volume", "v", nil, "give the guest a folder or file of the host, read-only: `SRC:DST`")
+	flags.StringVar(&f.egress, "egress", "", "where the guest may connect: public, none, or `HOST,HOST,...` (default the manifest's, or public)")
 	flags.UintSliceVar(&f.hostPorts, "allow-host", nil, "let the guest reach this `port` of the host as host.docker.internal")
 }
 
-func (f *runFlags) parse(a *app, cmd *cobra.Command, args []string) (launch.Options, error) {
+// hideListenFlags is for a verb that takes run's flags, but serves nothing.
+func hideListenFlags(cmd *cobra.Command) {
+	cmd.Flags().Lookup("port").Hidden, cmd.Flags().Lookup("host").Hidden = true, true
+}
+
+func (f *runFlags) parse(a *app, command []string) (launch.Options, error) {
 	options := f.options
-	options.Package, options.Command, options.Log = args[0], args[1:], a.log
-	if err := f.parseInto(&options); err != nil {
-		return options, usageError(cmd, err)
-	}
-	return options, nil
+	options.Command, options.Log = command, a.log
+	err := f.parseInto(&options)
+	return options, err
 }
 
 func (f *runFlags) parseInto(options *launch.Options) (err error) {
@@ -83,6 +88,9 @@ func (f *runFlags) parseInto(options *launch.Options) (err error) {
 			return fmt.Errorf("--allow-host is %d; give a port from 1 to %d", port, math.MaxUint16)
 		}
 		options.HostPorts = append(options.HostPorts, uint16(port))
+	}
+	if options.Volumes, err = volume.ParseAll(f.volumes); err != nil {
+		return err
 	}
 	options.Env, err = launch.Variables(f.envFiles, f.env)
 	return err

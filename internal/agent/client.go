@@ -115,19 +115,32 @@ func (c *Client) Refresh(ctx context.Context) (warning string, err error) {
 
 // Status looks at the guest.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	var status Status
-	payload, err := c.call(ctx, KindStatus, nil)
+	return query[Status](ctx, c, KindStatus)
+}
+
+// Usage looks at the guest's memory.
+func (c *Client) Usage(ctx context.Context) (Usage, error) { return query[Usage](ctx, c, KindUsage) }
+
+func query[T any](ctx context.Context, c *Client, kind Kind) (answer T, err error) {
+	payload, err := c.call(ctx, kind, nil)
 	if err == nil {
-		err = json.Unmarshal(payload, &status)
+		err = json.Unmarshal(payload, &answer)
 	}
-	return status, err
+	return answer, err
 }
 
 // Prepare readies the guest for a snapshot. The client is of no use afterwards.
-// A warning names the processes that Refresh will not reach.
+// A warning names the processes that Refresh will not reach, and the
+// connections that no clone will have.
 func (c *Client) Prepare(ctx context.Context) (warning string, err error) {
 	text, err := c.call(ctx, KindPrepare, nil)
 	return string(text), err
+}
+
+// Flush returns once all that the command has written so far has been passed on.
+func (c *Client) Flush(ctx context.Context) error {
+	_, err := c.call(ctx, KindFlush, nil)
+	return err
 }
 
 // Stop sends the guest's command its stop signal.

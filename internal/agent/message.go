@@ -28,6 +28,8 @@ const (
 	KindStatus                  // replies with a Status
 	KindPrepare                 // readies the guest for a snapshot, replies with any warning, and ends the connection
 	KindStop                    // sends the stop signal
+	KindUsage                   // replies with a Usage
+	KindFlush                   // replies once the output so far has been sent
 	KindReply
 	KindFailure // text
 	KindStdout
@@ -43,6 +45,14 @@ type Status struct {
 	// apart from the agent's own.
 	BusyTicks    uint64
 	AvailableMiB int
+}
+
+// Usage is the memory that a guest has needed.
+type Usage struct {
+	// SpareMiB is what was left at the worst moment that the guest can tell of.
+	SpareMiB int
+	// Kills counts the processes that were killed for lack of memory.
+	Kills int
 }
 
 // Exit is how a guest's command ended.
@@ -82,8 +92,8 @@ func ReadFrame(r io.Reader) (Kind, []byte, error) {
 	return Kind(header[0]), payload, err
 }
 
-// Encode returns the payload for a Status or an Exit.
-func Encode[T Status | Exit](message T) []byte {
+// Encode returns the payload for a Status, a Usage or an Exit.
+func Encode[T Status | Usage | Exit](message T) []byte {
 	payload, _ := json.Marshal(message) // plain data cannot fail
 	return payload
 }

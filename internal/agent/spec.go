@@ -21,6 +21,9 @@ const (
 	SpecFile   = "/spec.json"
 	ModulesDir = "/modules"
 
+	// VolumeContent is where a volume's disk has its folder or file.
+	VolumeContent = "/content"
+
 	// ReadyLine appears on the console once the agent listens.
 	ReadyLine = "openenvvm: agent ready"
 )
@@ -39,6 +42,11 @@ type Spec struct {
 
 	// PythonLibs are patterns for the folders that get the reseeding hook.
 	PythonLibs []string
+	// Mounts are where the volumes go, in the order of their disks.
+	Mounts []string
+	// Legacy says that the command is the /init.sh of a package of format 1.0,
+	// which mounts /sys and configures eth0 itself, and may stop if it cannot.
+	Legacy bool
 }
 
 // Process is the command that a guest runs, in an image's terms.

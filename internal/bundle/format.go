@@ -2,6 +2,8 @@
 // makes and run boots. docs/package-format.md describes it.
 package bundle
 
+import "encoding/json"
+
 // FormatVersion is the version that this release writes, and the newest it reads.
 const FormatVersion = 2
 
@@ -21,6 +23,9 @@ const (
 	MaxVCPUs     = 32
 )
 
+// NoGPU is what an environment that wants a GPU is told.
+const NoGPU = "This environment asks for a GPU, but microVMs have none. It works only if it can fall back to the CPU"
+
 // Metadata is metadata.json. Its first four fields are those of format 1.0.
 type Metadata struct {
 	Version   string `json:"version"`
@@ -35,6 +40,13 @@ type Metadata struct {
 	PortHints []int `json:"port_hints,omitempty"`
 	// PythonLibs are the standard library folders of the image's interpreters.
 	PythonLibs []string `json:"python_libs,omitempty"`
+	// Egress and DiskMiB are the manifest's defaults for --egress and --disk.
+	Egress  string `json:"egress,omitempty"`
+	DiskMiB int    `json:"disk_mb,omitempty"`
+	// WantsGPU says that the manifest or the image asks for one.
+	WantsGPU bool `json:"wants_gpu,omitempty"`
+	// Probe is the environment's validation/runtime.json.
+	Probe json.RawMessage `json:"probe,omitempty"`
 	// RootfsKey names what the root disk was made from. Convert reuses the disk
 	// while it stays the same.
 	RootfsKey string          `json:"rootfs_key,omitempty"`

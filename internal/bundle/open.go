@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ type Bundle struct {
 	Dir      string
 	Metadata Metadata
 	Machine  Machine
+	// Legacy marks a package of format 1.0.
+	Legacy bool
 }
 
 // Open reads the package in dir. It does not hash the files; see [Bundle.OpenVerified].
@@ -49,7 +52,7 @@ func Open(dir string) (*Bundle, error) {
 	if err := b.readJSON(ConfigFile, &conf); err != nil {
 		return nil, err
 	}
-	b.Machine = conf.Machine
+	b.Machine = Machine{cmp.Or(conf.Machine.VCPUs, b.Metadata.VCPUCount), cmp.Or(conf.Machine.MemoryMiB, b.Metadata.MemoryMB)}
 	if err := b.Machine.Check(); err != nil {
 		return nil, fmt.Errorf("%s: %w", b.Path(ConfigFile), err)
 	}
@@ -79,7 +82,7 @@ func (b *Bundle) readMetadata() error {
 	case version > FormatVersion:
 		return fmt.Errorf("%s has package format %d, but this openenvvm reads up to %d; upgrade openenvvm", b.Dir, version, FormatVersion)
 	case version < FormatVersion:
-		return fmt.Errorf("%s has package format %d, which this openenvvm cannot run; convert the environment again", b.Dir, version)
+		return b.readLegacyMetadata()
 	}
 	return b.readJSON(MetadataFile, &b.Metadata)
 }

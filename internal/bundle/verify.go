@@ -37,7 +37,9 @@ func (b *Bundle) OpenVerified(ctx context.Context) (_ map[string]*os.File, err e
 		if err != nil {
 			return nil, err
 		}
-		if got != want {
+		if b.Legacy {
+			b.Metadata.Files[name] = got // it states no digests
+		} else if got != want {
 			return nil, fmt.Errorf("%s is damaged: its SHA-256 is not the one in %s; %s", b.Path(name), MetadataFile, remedy)
 		}
 	}

@@ -107,12 +107,16 @@ func (d *Draft) Commit(ctx context.Context, meta Metadata, machine Machine) erro
 }
 
 func (d *Draft) describe(ctx context.Context, name string) (File, error) {
-	file, err := os.Open(d.Path(name))
+	file, err := os.OpenFile(d.Path(name), os.O_RDWR, 0)
 	if err != nil {
 		return File{}, err
 	}
 	defer file.Close()
-	return digest(ctx, file)
+	// The flush keeps a power cut from leaving a package that only looks whole.
+	flushed := make(chan error, 1)
+	go func() { flushed <- file.Sync() }()
+	described, err := digest(ctx, file)
+	return described, errors.Join(err, <-flushed)
 }
 
 func (d *Draft) writeJSON(name string, value any) error {

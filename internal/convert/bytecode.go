@@ -33,7 +33,7 @@ func (c *conversion) compileBytecode(ctx context.Context, tag string) (*docker.I
 		Files:      map[string][]byte{"bytecode.py": bytecodeScript},
 		Tag:        tag + "-bytecode",
 		Network:    "none",
-		Platform:   c.Platform,
+		Platform:   "linux/" + c.meta.Arch,
 		Progress:   outputOnly{c.Progress},
 	})
 	var failed *docker.BuildError

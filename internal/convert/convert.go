@@ -3,18 +3,19 @@
 package convert
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/dockerfile"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/source"
 )
 
 // The size of a VM, unless the options say otherwise.
@@ -25,6 +26,7 @@ const (
 
 // Options says what to convert, and how.
 type Options struct {
+	// Source is a folder, hf:ORG/SPACE, a git URL or docker:IMAGE.
 	Source string
 	Output string
 	// Force lets the new package replace one at Output.
@@ -35,10 +37,18 @@ type Options struct {
 	// Kernel is the path of a kernel to use instead of the default.
 	Kernel string
 
-	BuildArgs    map[string]string
-	BuildNetwork string
-	BaseImages   docker.BaseImages
-	Platform     string
+	// Dockerfile and Context, if set, replace those that would be found.
+	Dockerfile, Context string
+	BuildArgs           map[string]string
+	Secrets             map[string][]byte
+	BuildNetwork        string
+	BaseImages          dockerfile.BaseImages
+	// Certificates, as PEM, are trusted by the build's steps.
+	Certificates []byte
+	// IgnoreLock builds as if there were no uv.lock.
+	IgnoreLock bool
+	// Platform, if empty, is the engine's own.
+	Platform string
 
 	Progress Progress
 	Log      logrus.FieldLogger
@@ -54,6 +64,8 @@ type Progress interface {
 // conversion is one run of Convert.
 type conversion struct {
 	Options
+	source   source.Source
+	tree     source.Tree
 	engine   *docker.Engine
 	draft    *bundle.Draft
 	manifest openenv.Manifest
@@ -65,32 +77,41 @@ type conversion struct {
 // Convert writes a package, whole or not at all.
 func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error) {
 	c := &conversion{Options: options}
-	recipe, err := findRecipe(c.Source)
-	if err != nil {
+	if c.source, err = source.Parse(c.Source); err != nil {
 		return nil, err
 	}
-	if c.manifest, err = openenv.ReadManifest(recipe.dir); err != nil {
-		c.Log.Warnf("Ignoring the manifest: %v", err)
-	}
-	c.meta.EnvName = cmp.Or(c.manifest.Name, filepath.Base(recipe.dir))
-	machine := bundle.Machine{
-		MemoryMiB: cmp.Or(c.Machine.MemoryMiB, DefaultMemoryMiB),
-		VCPUs:     cmp.Or(c.Machine.VCPUs, DefaultVCPUs),
-	}
-	if err := errors.Join(machine.Check(), c.checkKernel()); err != nil {
+	if err := c.checkKernel(); err != nil {
 		return nil, err
 	}
-
 	if c.draft, err = bundle.NewDraft(c.Output, c.Force); err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, c.draft.Close()) }()
+	obtain, err := c.plan(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if c.engine, err = docker.Connect(ctx); err != nil {
 		return nil, err
 	}
 	defer c.engine.Close()
 
-	if err := c.assemble(ctx, recipe); err != nil {
+	// The tag keeps Docker from pruning the image. It is the same each time, so
+	// that old builds do not pile up under new names.
+	tag := fmt.Sprintf("openenvvm/%s:%.12s", repositoryName(c.meta.EnvName), cache.Key(c.origin(), c.Dockerfile, c.Context, c.BuildArgs, c.Platform, c.IgnoreLock, fmt.Sprint(c.BaseImages)))
+	image, err := obtain(tag)
+	if err != nil {
+		return nil, err
+	}
+	if image.Arch != "amd64" && image.Arch != "arm64" {
+		return nil, fmt.Errorf("the image is for %s, but microVMs run on amd64 and arm64 only; see --platform", image.Arch)
+	}
+	machine := c.describe(image)
+	c.Progress.Stage("Obtaining the kernel")
+	if err := c.addKernel(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.addRootDisk(ctx, tag, image); err != nil {
 		return nil, err
 	}
 	c.Progress.Stage("Writing the package")
@@ -100,29 +121,39 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 	return bundle.Open(c.draft.Output())
 }
 
-// assemble writes the root disk and the kernel into the draft.
-func (c *conversion) assemble(ctx context.Context, recipe recipe) error {
-	c.Progress.Stage("Building " + recipe.dockerfile)
-	tag, image, err := c.buildImage(ctx, recipe)
-	if err != nil {
-		return err
-	}
-	if image.Arch != "amd64" && image.Arch != "arm64" {
-		return fmt.Errorf("the image is for %s, but microVMs run on amd64 and arm64 only", image.Arch)
-	}
-	c.meta.Arch, c.meta.Image = image.Arch, image.Config
-	for _, port := range slices.Concat(c.manifest.Ports, image.Ports) {
-		if !slices.Contains(c.meta.PortHints, port) {
-			c.meta.PortHints = append(c.meta.PortHints, port)
+// plan does all that needs no Docker, and returns how to get the image under a tag.
+func (c *conversion) plan(ctx context.Context) (obtain func(tag string) (*docker.Image, error), err error) {
+	if c.source.Kind == source.Image {
+		if c.Dockerfile+c.Context != "" {
+			return nil, errors.New("an image is not built, so --file and --context do not apply to it; leave them out")
 		}
+		c.meta.EnvName = c.source.Name()
+		return func(tag string) (*docker.Image, error) {
+			c.Progress.Stage("Obtaining " + c.source.Location)
+			return c.engine.Obtain(ctx, c.source.Location, tag, c.Platform, c.Progress)
+		}, nil
 	}
-	if len(image.Config.Entrypoint)+len(image.Config.Cmd) == 0 {
-		c.Log.Warn("The image has no CMD or ENTRYPOINT, so give run a command after --")
+	if c.source.Kind != source.Folder {
+		c.Progress.Stage("Fetching " + c.source.String())
 	}
+	if c.tree, err = c.source.Fetch(ctx, filepath.Join(c.draft.TempDir(), "source"), c.Progress.Detail); err != nil {
+		return nil, err
+	}
+	c.readManifest(c.tree.Dir)
+	r, err := c.findRecipe()
+	if err != nil {
+		return nil, err
+	}
+	if r.context != c.tree.Dir && source.Within(c.tree.Dir, r.context) && openenv.FindFile(c.tree.Dir, "openenv.yaml") == "" {
+		c.readManifest(r.context)
+	}
+	return func(tag string) (*docker.Image, error) { return c.buildImage(ctx, r, tag) }, nil
+}
 
-	c.Progress.Stage("Obtaining the kernel")
-	if err := c.addKernel(ctx); err != nil {
-		return err
+// origin tells this environment from others of its name.
+func (c *conversion) origin() string {
+	if c.source.Kind == source.Folder {
+		return c.tree.Dir
 	}
-	return c.addRootDisk(ctx, tag, image)
+	return c.source.String()
 }

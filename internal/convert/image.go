@@ -4,44 +4,44 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/dockerfile"
 )
 
-// buildImage builds the recipe. The tag keeps Docker from pruning the image,
-// and is the same each time, so that old builds do not pile up under new names.
-func (c *conversion) buildImage(ctx context.Context, r recipe) (tag string, _ *docker.Image, err error) {
-	build := c.baseBuild()
-	build.Context, build.Exclude = r.context, c.ownFiles(r.context)
-	build.Tag = fmt.Sprintf("openenvvm/%s:%.12s", repositoryName(c.meta.EnvName), cache.Key(r.dir, c.draft.Output()))
-	if build.Dockerfile, err = os.ReadFile(r.dockerfile); err != nil {
-		return "", nil, err
+func (c *conversion) buildImage(ctx context.Context, r recipe, tag string) (_ *docker.Image, err error) {
+	name := "a generated Dockerfile"
+	if r.dockerfile != "" {
+		name = c.show(r.dockerfile)
 	}
-	if build.Dockerfile, err = c.BaseImages.Rewrite(build.Dockerfile, c.BuildArgs); err != nil {
-		return "", nil, fmt.Errorf("reading %s: %w", r.dockerfile, err)
+	c.Progress.Stage(fmt.Sprintf("Building %s, with %s as its context", name, c.show(r.context)))
+	if r.dockerfile == "" {
+		c.Log.Debugf("%s", r.text)
 	}
-	if build.Ignore, err = os.ReadFile(r.dockerfile + ".dockerignore"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", nil, err
+	exclude := c.ownFiles(r.context)
+	if c.IgnoreLock {
+		exclude = append(exclude, "**/"+dockerfile.LockFile)
+		if r.text, err = dockerfile.IgnoreLock(r.text); err != nil {
+			return nil, &docker.BuildError{Message: fmt.Sprintf("reading %s: %v", name, err)}
+		}
 	}
+	build, err := c.newBuild(r.text)
+	if err != nil {
+		return nil, &docker.BuildError{Message: fmt.Sprintf("reading %s: %v", name, err)}
+	}
+	build.Tag, build.Context, build.Ignore, build.Exclude = tag, r.context, r.ignore, exclude
+	maps.Copy(build.Secrets, c.Secrets)
 
 	id, err := c.engine.Build(ctx, build)
 	if err != nil {
-		return "", nil, fmt.Errorf("building %s: %w%s", r.dockerfile, err, buildRemedy(err))
+		return nil, fmt.Errorf("building %s: %w%s", name, err, buildRemedy(err, r.text))
 	}
-	image, err := c.engine.Inspect(ctx, id)
-	return build.Tag, image, err
-}
-
-// baseBuild has the settings of every build that may use the network.
-func (c *conversion) baseBuild() docker.Build {
-	return docker.Build{Args: c.BuildArgs, Network: c.BuildNetwork, Platform: c.Platform, Progress: c.Progress}
+	return c.engine.Inspect(ctx, id)
 }
 
 // ownFiles returns patterns for the package and its draft, should they lie in
@@ -68,7 +68,7 @@ func repositoryName(name string) string {
 }
 
 // buildRemedy returns advice to follow a failed build.
-func buildRemedy(err error) string {
+func buildRemedy(err error, text []byte) string {
 	var failed *docker.BuildError
 	switch {
 	case !errors.As(err, &failed):
@@ -79,6 +79,16 @@ func buildRemedy(err error) string {
 		return "\nCheck the image's name and \"docker login\", or replace the image with --base-image."
 	case strings.Contains(failed.Message, "network bridge not found"):
 		return "\nThis engine has no bridge network; pass --build-network host."
+	case regexp.MustCompile(`(?i)certificate.verif|UnknownIssuer|self.signed|issuer certificate`).MatchString(failed.Output):
+		return "\nIf a proxy signs the network's certificates, pass its own with --ca-cert."
+	case strings.Contains(failed.Step, "uv ") && regexp.MustCompile(`(?i)lockfile|uv\.lock|Failed to download`).MatchString(failed.Output):
+		return "\nIf uv.lock is stale, or names hosts that cannot be reached, pass --ignore-lock."
+	case strings.Contains(failed.Message, "parse error") && regexp.MustCompile(`<<-?["']?\w`).Match(text):
+		return "\nIf that line is in a heredoc, this engine is too old for them; use Docker 23 or later."
+	case strings.Contains(failed.Output+failed.Message, "exec format error"):
+		return "\nThis engine cannot run programs for that CPU; install binfmt emulation, or see --platform."
+	case strings.HasSuffix(failed.Message, "not found"):
+		return "\nIf the file is in another folder, choose the context with --context; see .dockerignore too."
 	}
 	return "\nFix the step and convert again; the steps before it are cached."
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/kernels"
 )
 
 // checkKernel catches a wrong path before the build, which takes minutes.
@@ -31,11 +32,14 @@ func (c *conversion) checkKernel() error {
 func (c *conversion) addKernel(ctx context.Context) error {
 	path := c.Kernel
 	if path == "" {
-		build := c.baseBuild()
-		build.Progress = outputOnly{c.Progress}
-		dir, err := kernel.Default(ctx, c.meta.Arch, kernel.Source{Engine: c.engine, BaseImages: c.BaseImages, Build: build})
+		build, err := c.newBuild(kernels.Debian)
 		if err != nil {
-			return fmt.Errorf("obtaining the kernel: %w\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err)
+			return err
+		}
+		build.Progress = outputOnly{c.Progress}
+		dir, err := kernel.Default(ctx, c.meta.Arch, build)
+		if err != nil {
+			return fmt.Errorf("obtaining the kernel: %v\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err) //nolint:errorlint // it must not pass for the environment's own build
 		}
 		path = filepath.Join(dir, bundle.KernelFile)
 	}

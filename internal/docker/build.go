@@ -50,6 +50,15 @@ type Progress interface {
 	Output(line string)
 }
 
+// Silent is a [Progress] that shows nothing.
+type Silent struct{}
+
+// Detail implements [Progress].
+func (Silent) Detail(string) {}
+
+// Output implements [Progress].
+func (Silent) Output(string) {}
+
 // Build builds an image with BuildKit and returns its id. A step that fails
 // gives a [*BuildError].
 func (e *Engine) Build(ctx context.Context, b Build) (string, error) {

@@ -27,10 +27,11 @@ type command struct {
 	pid        int
 	stopSignal unix.Signal
 	stopping   atomic.Bool
+	outlets    []*outlet
 }
 
 // startCommand starts the process, and reports its output and its end to host.
-func startCommand(process agent.Process, host *hostLink) *command {
+func startCommand(process agent.Spec, host *hostLink) *command {
 	c := &command{}
 	var pumps sync.WaitGroup
 	var streams [2]*os.File
@@ -41,7 +42,8 @@ func startCommand(process agent.Process, host *hostLink) *command {
 			break
 		}
 		defer streams[i].Close()
-		pumps.Go(func() { host.pump(kind, reader) })
+		c.outlets = append(c.outlets, &outlet{host: host, kind: kind, pipe: reader})
+		pumps.Go(c.outlets[i].pump)
 	}
 	if err == nil {
 		c.stopSignal, err = parseSignal(process.StopSignal)

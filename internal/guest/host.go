@@ -3,9 +3,12 @@
 package guest
 
 import (
-	"io"
+	"errors"
 	"net"
+	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/agent"
 )
@@ -55,15 +58,43 @@ func (h *hostLink) send(kind agent.Kind, payload []byte) {
 	}
 }
 
-// pump sends all that comes from one of the command's pipes.
-func (h *hostLink) pump(kind agent.Kind, pipe io.ReadCloser) {
-	defer pipe.Close()
-	buffer := make([]byte, agent.MaxFrame)
-	for {
-		n, err := pipe.Read(buffer)
-		if err != nil {
-			return
-		}
-		h.send(kind, buffer[:n])
+// outlet is one of the command's pipes.
+type outlet struct {
+	host *hostLink
+	kind agent.Kind
+	pipe *os.File
+	// mu keeps a flush from overtaking the pump.
+	mu     sync.Mutex
+	buffer [agent.MaxFrame]byte
+}
+
+// pump sends all that comes from the pipe.
+func (o *outlet) pump() {
+	defer o.pipe.Close()
+	if raw, err := o.pipe.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) (ended bool) {
+			for {
+				if n, err := o.forward(fd); n <= 0 && !errors.Is(err, unix.EINTR) {
+					return !errors.Is(err, unix.EAGAIN)
+				}
+			}
+		})
 	}
+}
+
+// flush sends what is in the pipe now, which one frame can hold.
+func (o *outlet) flush() {
+	if raw, err := o.pipe.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _, _ = o.forward(fd) })
+	}
+}
+
+func (o *outlet) forward(fd uintptr) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	n, err := unix.Read(int(fd), o.buffer[:])
+	if n > 0 {
+		o.host.send(o.kind, o.buffer[:n])
+	}
+	return n, err
 }

@@ -47,10 +47,11 @@ func run() error {
 	}{
 		{"setting the clock", func() error { return setClock(boot.Time.UnixNano()) }},
 		{"mounting the root disk", mountRoot},
-		{"mounting /proc, /sys and /dev", mountSystem},
+		{"mounting /proc, /sys and /dev", func() error { return mountSystem(boot.Spec) }},
 		{"configuring the network", func() error { return configureNetwork(boot.Spec) }},
 		{"writing /etc", func() error { return writeEtc(boot.Spec) }},
 		{"installing the Python hook", func() error { return installHook(boot.PythonLibs) }},
+		{"mounting the volumes", func() error { return mountVolumes(boot.Mounts) }},
 	} {
 		if err := step.do(); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
@@ -69,7 +70,7 @@ func run() error {
 		return err
 	}
 	s := &server{token: boot.Token, random: random, host: newHostLink()}
-	s.command = startCommand(boot.Process, s.host)
+	s.command = startCommand(boot.Spec, s.host)
 	fmt.Println(agent.ReadyLine)
 	return s.serve(listener)
 }

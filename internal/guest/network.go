@@ -35,15 +35,20 @@ func configureNetwork(spec agent.Spec) error {
 		return err
 	}
 	gateway := net.IP(spec.Gateway.AsSlice())
+	bits, metric := spec.Address.Bits(), 0
+	if spec.Legacy {
+		// The script can add its own address and route only if they differ from these.
+		bits, metric = bits+1, 1
+	}
 	err = errors.Join(
 		netlink.LinkSetUp(loopback),
 		netlink.LinkSetUp(eth),
-		netlink.AddrAdd(eth, &netlink.Addr{IPNet: &net.IPNet{IP: spec.Address.Addr().AsSlice(), Mask: net.CIDRMask(spec.Address.Bits(), 32)}}),
+		netlink.AddrAdd(eth, &netlink.Addr{IPNet: &net.IPNet{IP: spec.Address.Addr().AsSlice(), Mask: net.CIDRMask(bits, 32)}}),
 		// With a fixed neighbour, a restored guest answers without asking ARP first.
 		netlink.NeighSet(&netlink.Neigh{LinkIndex: eth.Attrs().Index, State: netlink.NUD_PERMANENT, IP: gateway, HardwareAddr: gatewayMAC}),
 	)
 	if err != nil || spec.Offline {
 		return err
 	}
-	return netlink.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: gateway})
+	return netlink.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: gateway, Priority: metric})
 }

@@ -30,7 +30,8 @@ func mountRoot() error {
 	if _, err := os.Stat(scratchDevice); err != nil {
 		return errors.Join(errors.New("the kernel found no disks; it needs ACPI, virtio_mmio and virtio_blk, built in or in modules.tar"), moduleErr)
 	}
-	if err := mount(rootDevice, "/image", "ext4", unix.MS_RDONLY, ""); err != nil {
+	// A package of format 1.0 has a journal, which could not be replayed on a read-only disk.
+	if err := mount(rootDevice, "/image", "ext4", unix.MS_RDONLY, "norecovery"); err != nil {
 		return err
 	}
 	// The scratch disk starts as zeros, so its inode tables need no clearing.

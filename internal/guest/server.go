@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime/debug"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -74,8 +75,15 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 	case agent.KindStatus:
 		status, err := readStatus()
 		return agent.Encode(status), err
+	case agent.KindFlush:
+		for _, o := range s.command.outlets {
+			o.flush()
+		}
+		return nil, nil
+	case agent.KindUsage:
+		return agent.Encode(readUsage()), nil
 	case agent.KindPrepare:
-		warning := s.random.prepare()
+		warning := strings.TrimSpace(s.random.prepare() + "\n" + connectionWarning())
 		// Otherwise every clone would collect this garbage and write these pages itself.
 		debug.FreeOSMemory()
 		unix.Sync()

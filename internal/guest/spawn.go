@@ -34,7 +34,7 @@ var containerCapabilities = []int{
 }
 
 // spawn starts the process as Docker would, in a session of its own.
-func spawn(process agent.Process, stdout, stderr *os.File) (pid int, err error) {
+func spawn(process agent.Spec, stdout, stderr *os.File) (pid int, err error) {
 	account, err := user.GetExecUserPath(process.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
 		return 0, fmt.Errorf("the image's USER %q: %w", process.User, err)
@@ -79,7 +79,7 @@ func spawn(process agent.Process, stdout, stderr *os.File) (pid int, err error) 
 		runtime.LockOSThread()
 		defer close(started)
 		for capability := range 64 {
-			if !slices.Contains(containerCapabilities, capability) {
+			if !process.Legacy && !slices.Contains(containerCapabilities, capability) {
 				_ = unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0) // unknown past the kernel's last
 			}
 		}

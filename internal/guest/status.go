@@ -3,10 +3,10 @@
 package guest
 
 import (
-	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/network"
 )
 
 // maxListeners keeps a Status within one frame.
@@ -21,10 +22,7 @@ const maxListeners = 256
 
 func readStatus() (agent.Status, error) {
 	status := agent.Status{AvailableMiB: int(procNumber("/proc/meminfo", "MemAvailable:") >> 10)}
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		text, _ := os.ReadFile(table) // the kernel may have no IPv6
-		status.Listeners = append(status.Listeners, parseListeners(string(text))...)
-	}
+	status.Listeners = slices.DeleteFunc(network.ReadSockets("/proc/net").Listeners, func(l netip.AddrPort) bool { return l.Port() == agent.Port })
 	status.Listeners = status.Listeners[:min(len(status.Listeners), maxListeners)]
 
 	var user, nice, system, idle, waiting uint64
@@ -40,26 +38,25 @@ func readStatus() (agent.Status, error) {
 	return status, nil
 }
 
-// parseListeners reads a table such as /proc/net/tcp.
-func parseListeners(table string) (listeners []netip.AddrPort) {
-	const listening = "0A"
-	for line := range strings.Lines(table) {
-		fields := strings.Fields(line)
-		if len(fields) < 4 || fields[3] != listening {
-			continue
-		}
-		host, portHex, _ := strings.Cut(fields[1], ":")
-		raw, _ := hex.DecodeString(host)
-		for word := range slices.Chunk(raw, 4) {
-			slices.Reverse(word) // the kernel prints each word in the CPU's byte order
-		}
-		address, ok := netip.AddrFromSlice(raw)
-		port, err := strconv.ParseUint(portHex, 16, 16)
-		if ok && err == nil && port != agent.Port {
-			listeners = append(listeners, netip.AddrPortFrom(address.Unmap(), uint16(port)))
-		}
+// readUsage allows for the largest peak that a process has come down from.
+func readUsage() agent.Usage {
+	var shed uint64
+	processes, _ := filepath.Glob("/proc/[0-9]*/status")
+	for _, status := range processes {
+		peak := procNumber(status, "VmHWM:")
+		shed = max(shed, peak-min(peak, procNumber(status, "VmRSS:")))
 	}
-	return listeners
+	available := procNumber("/proc/meminfo", "MemAvailable:")
+	return agent.Usage{SpareMiB: int((available - min(available, shed)) >> 10), Kills: int(procNumber("/proc/vmstat", "oom_kill "))}
+}
+
+// connectionWarning names the connections that a snapshot is about to cut.
+func connectionWarning() string {
+	peers := network.ReadSockets("/proc/net").Outbound
+	if len(peers) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Connections to %v were open at the snapshot, and are broken in every restored VM; the server must open them again when it needs them", peers[:min(len(peers), 8)])
 }
 
 // procField returns the rest of the first line of a file that starts with prefix.

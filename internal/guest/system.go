@@ -16,15 +16,17 @@ const hostname = "openenvvm"
 
 // mountSystem gives the image the kernel's file systems, and the few devices
 // that a container has. The disks are not among them.
-func mountSystem() error {
+func mountSystem(spec agent.Spec) error {
 	const safe = unix.MS_NOSUID | unix.MS_NOEXEC | unix.MS_NODEV
 	err := errors.Join(
 		mount("proc", "/proc", "proc", safe, ""),
-		mount("sysfs", "/sys", "sysfs", safe|unix.MS_RDONLY, ""),
 		mount("tmpfs", "/dev", "tmpfs", unix.MS_NOSUID, "mode=755,size=64m"),
 		mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,gid=5,mode=620,ptmxmode=666"),
 		mount("shm", "/dev/shm", "tmpfs", safe, "mode=1777"),
 	)
+	if err == nil && !spec.Legacy {
+		err = mount("sysfs", "/sys", "sysfs", safe|unix.MS_RDONLY, "")
+	}
 	if err != nil {
 		return err
 	}

@@ -22,17 +22,10 @@ import (
 	"github.com/openenvvm/openenvvm/kernels"
 )
 
-// Source is how to reach Debian's packages.
-type Source struct {
-	Engine     *docker.Engine
-	BaseImages docker.BaseImages
-	// Build gives the network, platform, arguments and progress of the build.
-	Build docker.Build
-}
-
 // Default returns a folder that holds Debian's cloud kernel for arch and its
-// modules, named as in a package. It obtains them the first time.
-func Default(ctx context.Context, arch string, from Source) (string, error) {
+// modules, named as in a package. The first time it obtains them through
+// build, whose Dockerfile is [kernels.Debian] or an edit of it.
+func Default(ctx context.Context, arch string, build docker.Build) (string, error) {
 	root, err := cache.Dir("kernels")
 	if err != nil {
 		return "", err
@@ -51,7 +44,7 @@ func Default(ctx context.Context, arch string, from Source) (string, error) {
 	if err := os.Mkdir(draft, 0o700); err != nil {
 		return "", err
 	}
-	if err := obtain(ctx, arch, from, draft); err != nil {
+	if err := obtain(ctx, arch, build, draft); err != nil {
 		return "", err
 	}
 	// Another convert may have finished first, with the same files.
@@ -61,17 +54,18 @@ func Default(ctx context.Context, arch string, from Source) (string, error) {
 	return dir, nil
 }
 
-func obtain(ctx context.Context, arch string, from Source, dir string) (err error) {
-	build := from.Build
-	build.Tag = "openenvvm/kernel:" + arch
-	if build.Dockerfile, err = from.BaseImages.Rewrite(kernels.Debian, nil); err != nil {
-		return err
-	}
-	id, err := from.Engine.Build(ctx, build)
+func obtain(ctx context.Context, arch string, build docker.Build, dir string) error {
+	engine, err := docker.Connect(ctx)
 	if err != nil {
 		return err
 	}
-	archive, err := from.Engine.Save(ctx, id, filepath.Dir(dir))
+	defer engine.Close()
+	build.Tag, build.Platform = "openenvvm/kernel:"+arch, "linux/"+arch
+	id, err := engine.Build(ctx, build)
+	if err != nil {
+		return err
+	}
+	archive, err := engine.Save(ctx, id, filepath.Dir(dir))
 	if err != nil {
 		return err
 	}

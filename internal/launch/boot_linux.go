@@ -25,8 +25,8 @@ const (
 // lowMemoryMiB is where a guest spends its time paging rather than starting.
 const lowMemoryMiB = 16
 
-// boot starts a VM from its kernel, and returns once its server answers.
-func (l *Launcher) boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
+// Boot starts a VM from its kernel, and returns once its server answers.
+func (l *Launcher) Boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	timeout := cmp.Or(l.options.BootTimeout, defaultBootTimeout)
 	late := fmt.Errorf("nothing answered within %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
@@ -47,6 +47,9 @@ func (l *Launcher) boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	guest.SetServer(server)
 	return guest, nil
 }
+
+// ErrLowMemory explains a server that never listened.
+var ErrLowMemory = errors.New("the guest is out of memory, so convert it again with a larger --memory")
 
 var errIdle = fmt.Errorf("it has been idle for %v", defaultIdleTimeout)
 
@@ -132,12 +135,12 @@ func (s *serverSearch) identify(ctx context.Context, listener netip.AddrPort) op
 
 func (s *serverSearch) neverListened(cause error) error {
 	status := s.activity.status
-	remedy := "check that the command starts an HTTP server, or raise --boot-timeout"
+	remedy := errors.New("check that the command starts an HTTP server, or raise --boot-timeout")
 	switch {
 	case status.AvailableMiB < lowMemoryMiB && status.BusyTicks > 0:
-		remedy = "the guest is out of memory, so convert it again with a larger --memory"
+		remedy = ErrLowMemory
 	case len(status.Listeners) > 0:
-		remedy = fmt.Sprintf("the guest listens on %v; check --guest-port, or raise --boot-timeout", status.Listeners)
+		remedy = fmt.Errorf("the guest listens on %v; check --guest-port, or raise --boot-timeout", status.Listeners)
 	}
-	return fmt.Errorf("the server never listened: %w; %s%s", cause, remedy, terminal.Quote("Its last output", s.guest.LastOutput()))
+	return fmt.Errorf("the server never listened: %w; %w%s", cause, remedy, terminal.Quote("Its last output", s.guest.LastOutput()))
 }

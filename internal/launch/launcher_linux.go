@@ -1,7 +1,6 @@
 package launch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+	"github.com/openenvvm/openenvvm/internal/volume"
 )
 
 // restoreTimeout is far beyond any restore that will succeed, even on a crowded host.
@@ -29,6 +29,7 @@ type Launcher struct {
 	options  Options
 	template *vm.Template
 	snapshot *snapshot.Snapshot
+	volumes  []volume.Disk
 }
 
 // New checks the package and the host. The caller closes the launcher, after its VMs.
@@ -37,14 +38,20 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	if l.Bundle, err = bundle.Open(options.Package); err != nil {
 		return nil, err
 	}
-	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: cmp.Or(options.DiskSize, DefaultDiskSize), Log: options.Log}
+	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
 		return nil, err
 	}
-	if options.Egress != nil {
-		config.Egress = *options.Egress
+	if config.Egress, err = options.Policy(l.Bundle.Metadata); err != nil {
+		return nil, err
 	}
-	config.Egress.HostPorts = options.HostPorts
+	if l.Bundle.Legacy && config.Link.Guest.Addr().String() != network.DefaultAddress {
+		options.Log.Warnf("Ignoring --ip, as the package's /init.sh gives the guest %s", network.DefaultAddress)
+		config.Link, _ = network.ParseLink(network.DefaultAddress)
+	}
+	if l.Bundle.Metadata.WantsGPU {
+		options.Log.Warn(bundle.NoGPU)
+	}
 	if err := network.Check(); err != nil {
 		return nil, err
 	}
@@ -55,7 +62,19 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	if l.VMM.Emulated() {
 		options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why)
 	}
-	config.VMM = l.VMM
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}()
+	for _, v := range options.Volumes {
+		disk, err := v.Open(ctx, options.Log)
+		if err != nil {
+			return nil, err
+		}
+		l.volumes = append(l.volumes, disk)
+	}
+	config.VMM, config.Volumes = l.VMM, l.volumes
 	if l.template, err = vm.NewTemplate(ctx, config); err != nil {
 		return nil, err
 	}
@@ -63,8 +82,13 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 }
 
 // Close releases the snapshot and removes the launcher's files.
-func (l *Launcher) Close() error {
-	err := l.template.Close()
+func (l *Launcher) Close() (err error) {
+	if l.template != nil {
+		err = l.template.Close()
+	}
+	for _, disk := range l.volumes {
+		err = errors.Join(err, disk.Close())
+	}
 	if l.snapshot != nil {
 		err = errors.Join(err, l.snapshot.Close())
 	}
@@ -75,7 +99,7 @@ func (l *Launcher) Close() error {
 // restores. Once it has succeeded, Next starts more.
 func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	if l.options.Cold {
-		return l.boot(ctx, output)
+		return l.Boot(ctx, output)
 	}
 	key, err := l.template.Key()
 	if err != nil {
@@ -91,7 +115,7 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 			return nil, err
 		}
 		guest, err := l.Next(ctx, output)
-		if err == nil || l.snapshot.Built || ctx.Err() != nil || isHostFault(err) {
+		if err == nil || l.snapshot.Built || ctx.Err() != nil || IsHostFault(err) {
 			return guest, err
 		}
 		damaged := l.snapshot
@@ -103,8 +127,8 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	}
 }
 
-// isHostFault reports an error that a new snapshot would not cure.
-func isHostFault(err error) bool {
+// IsHostFault reports an error that is neither the snapshot's doing nor the environment's.
+func IsHostFault(err error) bool {
 	var errno syscall.Errno
 	return errors.As(err, &errno) && slices.Contains(
 		[]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EMFILE, syscall.ENOMEM, syscall.EPERM, syscall.EACCES}, errno)
@@ -113,7 +137,7 @@ func isHostFault(err error) bool {
 // Next starts one more VM. It is safe for concurrent use.
 func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	if l.options.Cold {
-		return l.boot(ctx, output)
+		return l.Boot(ctx, output)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("the VM did not answer within %v", restoreTimeout))
 	defer cancel()
@@ -134,7 +158,7 @@ func (l *Launcher) Patience() time.Duration {
 
 func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Output) (err error) {
 	l.options.Log.Info("Booting the server to take its snapshot; later runs start from that")
-	guest, err := l.boot(ctx, output)
+	guest, err := l.Boot(ctx, output)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,9 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -13,10 +15,15 @@ import (
 	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/volume"
 )
 
 // DefaultDiskSize is the size of a VM's scratch disk, which is sparse.
 const DefaultDiskSize = 8 << 30
+
+// ErrNoCommand refuses to run an image that does not say what to run.
+var ErrNoCommand = errors.New("the image has no CMD or ENTRYPOINT; give a command after --")
 
 // Options says how to run a package.
 type Options struct {
@@ -33,6 +40,7 @@ type Options struct {
 	HostPorts []uint16
 	// DiskSize, if zero, is the package's own or else the default.
 	DiskSize int64
+	Volumes  []volume.Volume
 	// GuestPort, if not zero, is the port that the server listens on.
 	GuestPort uint16
 
@@ -57,7 +65,7 @@ func (o Options) Process(image bundle.Image) (agent.Process, error) {
 		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal,
 	}
 	if len(process.Command) == 0 {
-		return process, errors.New("the image has no CMD or ENTRYPOINT; give a command after --")
+		return process, ErrNoCommand
 	}
 	position := map[string]int{}
 	for _, entry := range slices.Concat(image.Env, o.Env) {
@@ -70,4 +78,24 @@ func (o Options) Process(image bundle.Image) (agent.Process, error) {
 		}
 	}
 	return process, nil
+}
+
+// Policy returns where a guest of the package may connect. Unlike the user's
+// list, the package's own never reaches private addresses.
+func (o Options) Policy(meta bundle.Metadata) (policy network.Policy, err error) {
+	if o.Egress != nil {
+		policy = *o.Egress
+	} else if policy, err = network.ParseEgress(cmp.Or(meta.Egress, "public")); err != nil {
+		return policy, fmt.Errorf("the package's egress: %w; pass --egress", err)
+	}
+	policy.HostPorts = o.HostPorts
+	return policy, nil
+}
+
+// diskSize returns the size of a guest's scratch disk.
+func (o Options) diskSize(meta bundle.Metadata) int64 {
+	if o.DiskSize == 0 && meta.DiskMiB > 0 {
+		return max(int64(min(meta.DiskMiB, rootfs.MaxScratchSize>>20))<<20, rootfs.MinScratchSize)
+	}
+	return cmp.Or(o.DiskSize, DefaultDiskSize)
 }

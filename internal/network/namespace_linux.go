@@ -36,7 +36,7 @@ func New(link Link) (*Namespace, error) {
 	n.closed, n.close = context.WithCancel(context.Background())
 	entered := make(chan error)
 	n.users.Add(1)
-	go n.inhabit(entered)
+	onOwnThread(func() { n.inhabit(entered) })
 	err := <-entered
 	if err == nil {
 		err = n.do(n.addTap)
@@ -69,18 +69,25 @@ func explain(err error) error {
 	return fmt.Errorf("making the VM's network: %w", err)
 }
 
+// onOwnThread starts f on a thread that ends with it, and so may change its namespace.
+func onOwnThread(f func()) {
+	started := make(chan struct{})
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() {
+			// The main thread cannot end. Holding it makes the runtime pick another.
+			defer runtime.UnlockOSThread()
+			onOwnThread(f)
+			close(started)
+			return
+		}
+		close(started)
+		f()
+	}()
+	<-started
+}
+
 func (n *Namespace) inhabit(entered chan<- error) {
-	// The thread is never unlocked, so the runtime ends it with this goroutine.
-	runtime.LockOSThread()
-	if unix.Gettid() == os.Getpid() {
-		// The main thread cannot end. Holding it makes the runtime pick another.
-		moved := make(chan error)
-		go n.inhabit(moved)
-		err := <-moved
-		runtime.UnlockOSThread()
-		entered <- err
-		return
-	}
 	defer n.users.Done()
 	entered <- unix.Unshare(unix.CLONE_NEWNET)
 	for {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 
@@ -26,7 +27,7 @@ type Client struct {
 
 // NewClient returns a client for the server at base. The caller closes it.
 func NewClient(base string) *Client {
-	return &Client{base: strings.TrimSuffix(base, "/"), http: &http.Client{Transport: &http.Transport{}}}
+	return &Client{base: strings.TrimSuffix(base, "/"), http: &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: 2 * time.Second}}}
 }
 
 // NewDialClient returns a client for the server that dial reaches. The caller closes it.
@@ -77,13 +78,20 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 // Session is one episode's socket.
 type Session struct{ conn *websocket.Conn }
 
+// NoSocketError is the answer of a server that has no /ws.
+type NoSocketError struct{ Status int }
+
+func (e *NoSocketError) Error() string { return fmt.Sprintf("/ws gave status %d", e.Status) }
+
 // Connect opens /ws. The caller closes the session.
 func (c *Client) Connect(ctx context.Context) (*Session, error) {
 	// The stock client asks for compression, so a warm-up should too.
-	conn, _, err := websocket.Dial(ctx, c.base+"/ws", &websocket.DialOptions{ //nolint:bodyclose // the library closes it
+	conn, response, err := websocket.Dial(ctx, c.base+"/ws", &websocket.DialOptions{ //nolint:bodyclose // the library closes it
 		HTTPClient: c.http, CompressionMode: websocket.CompressionContextTakeover,
 	})
-	if err != nil {
+	if err != nil && response != nil {
+		return nil, &NoSocketError{response.StatusCode}
+	} else if err != nil {
 		return nil, err
 	}
 	conn.SetReadLimit(MaxReply)
@@ -118,7 +126,7 @@ func (s *Session) Call(ctx context.Context, kind, data string) (json.RawMessage,
 		return nil, err
 	}
 	var reply Message
-	if err := json.Unmarshal(text, &reply); err != nil {
+	if err := json.Unmarshal(QuoteNonFinite(text), &reply); err != nil {
 		return nil, fmt.Errorf("the reply %.80q is not a message: %w", bytes.TrimSpace(text), err)
 	}
 	if reply.Type == "error" {
@@ -126,7 +134,23 @@ func (s *Session) Call(ctx context.Context, kind, data string) (json.RawMessage,
 		_ = json.Unmarshal(reply.Data, failure) // a hand-written server may send anything
 		return nil, failure
 	}
+	if reply.Data == nil {
+		return QuoteNonFinite(text), nil // a hand-written server may use no envelope
+	}
 	return reply.Data, nil
+}
+
+// QuoteNonFinite turns the NaN and Infinity that Python writes, and JSON does not have, into strings.
+func QuoteNonFinite(text []byte) []byte {
+	if json.Valid(text) {
+		return text
+	}
+	return regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`).ReplaceAllFunc(text, func(token []byte) []byte {
+		if token[0] == '"' {
+			return token
+		}
+		return []byte(`"` + string(token) + `"`)
+	})
 }
 
 // Close ends the session, and waits until ctx ends for the server to do so too.

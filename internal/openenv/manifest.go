@@ -4,6 +4,8 @@ package openenv
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,6 +39,8 @@ type Manifest struct {
 	AllowedHosts []string
 
 	Dockerfile, Context string
+	// Probe is the content of validation/runtime.json.
+	Probe json.RawMessage
 }
 
 // ReadManifest reads the openenv.yaml and README.md in dir. An error is worth
@@ -67,6 +71,16 @@ func ReadManifest(dir string) (Manifest, error) {
 	} {
 		if port > 0 && port <= math.MaxUint16 {
 			m.Ports = append(m.Ports, port)
+		}
+	}
+	// The path is the manifest's word, so it may not lead out of the folder.
+	if root, rootErr := os.OpenRoot(dir); rootErr == nil {
+		defer root.Close()
+		probe := cmp.Or(doc.text("validation.execution.probe_path"), "validation/runtime.json")
+		if _, statErr := root.Stat(probe); statErr == nil {
+			if m.Probe, _ = textfile.Read(filepath.Join(dir, probe)); !json.Valid(m.Probe) {
+				m.Probe, err = nil, errors.Join(err, fmt.Errorf("%s is not JSON", probe))
+			}
 		}
 	}
 	return m, err

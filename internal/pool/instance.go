@@ -113,6 +113,7 @@ func (g *instance) retire() {
 		} else if !confirmed {
 			<-ctx.Done()
 		}
+		g.vm.Flush(ctx)
 	})
 }
 

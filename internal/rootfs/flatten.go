@@ -40,7 +40,7 @@ func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
 			names[n.origin] = append(names[n.origin], name)
 			return nil
 		}
-		return out.WriteHeader(ext4Header(name, n.dir.header))
+		return out.WriteHeader(Header(name, n.dir.header))
 	})
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
 			return nil
 		}
 		delete(names, from)
-		if err := out.WriteHeader(ext4Header(links[0], header)); err != nil {
+		if err := out.WriteHeader(Header(links[0], header)); err != nil {
 			return err
 		}
 		if _, err := io.CopyBuffer(out, content, buffer); err != nil {

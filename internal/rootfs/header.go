@@ -9,8 +9,8 @@ import (
 
 const xattrRecord = "SCHILY.xattr."
 
-// ext4Header returns the header that makes tar2ext4 store a file as the image has it.
-func ext4Header(name string, in *tar.Header) *tar.Header {
+// Header returns the header that makes tar2ext4 store a file as the image has it.
+func Header(name string, in *tar.Header) *tar.Header {
 	stamp := ext4Time(in.ModTime)
 	out := &tar.Header{
 		Format: tar.FormatPAX, Typeflag: in.Typeflag, Name: name,

@@ -3,7 +3,6 @@ package rootfs
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -15,7 +14,7 @@ import (
 )
 
 // Revision rises whenever the same layers would give a different disk.
-const Revision = 1
+const Revision = 2
 
 // maxRootSize is the limit on a root disk. tar2ext4 stops at 16 GB unless told.
 const maxRootSize = 1 << 40
@@ -30,67 +29,44 @@ type Contents struct {
 
 // WriteRoot stacks layers, lowest first, into a new read-only ext4 disk at
 // file. The same layers always give the same bytes.
-func WriteRoot(ctx context.Context, file string, layers []Layer) (_ Contents, err error) {
+func WriteRoot(ctx context.Context, file string, layers []Layer) (Contents, error) {
 	t, err := scan(ctx, layers)
 	if err != nil {
 		return Contents{}, err
 	}
+	return survey(t), WriteTar(file, func(to io.Writer) error { return flatten(ctx, t, layers, to) })
+}
+
+// WriteTar makes a new read-only ext4 disk at file, of the tar that write gives.
+// Its headers must come from [Header], folders before what they hold.
+func WriteTar(file string, write func(to io.Writer) error) (err error) {
 	out, err := os.Create(file)
 	if err != nil {
-		return Contents{}, err
+		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
 
 	reader, writer := io.Pipe()
-	flattened := make(chan struct{})
+	written := make(chan error, 1)
 	go func() {
-		defer close(flattened)
 		// Without a buffer, each header would cost a switch between goroutines.
 		buffered := bufio.NewWriterSize(writer, 1<<20)
-		err := flatten(ctx, t, layers, buffered)
+		err := write(buffered)
 		if err == nil {
 			err = buffered.Flush()
 		}
 		writer.CloseWithError(err)
+		written <- err
 	}()
-	err = tar2ext4.ConvertTarToExt4(reader, &sparse.File{File: out}, tar2ext4.MaximumDiskSize(maxRootSize))
+	err = tar2ext4.ConvertTarToExt4(bufio.NewReaderSize(reader, 1<<20), &sparse.File{File: out}, tar2ext4.MaximumDiskSize(maxRootSize))
 	_ = reader.Close()
-	<-flattened
-	if err != nil {
-		return Contents{}, err
+	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
 	}
-	if err := finishRoot(out); err != nil {
-		return Contents{}, err
-	}
-	return survey(t), out.Sync()
-}
-
-// finishRoot gives the file its full size, and sets the unused bits at the end
-// of each inode bitmap, as ext4 requires and tar2ext4 omits.
-func finishRoot(disk *os.File) error {
-	const blockSize, descriptorSize, inodeBitmapField = 4096, 32, 4
-	super, err := tar2ext4.ReadExt4SuperBlockReadSeeker(io.NewSectionReader(disk, 0, blockSize))
 	if err != nil {
 		return err
 	}
-	if err := disk.Truncate(int64(super.BlocksCountLow) * blockSize); err != nil {
-		return err
-	}
-	used := int64(super.InodesPerGroup / 8)
-	padding := make([]byte, blockSize-used)
-	for i := range padding {
-		padding[i] = 0xff
-	}
-	for group := range int64(super.InodesCount / super.InodesPerGroup) {
-		var block [4]byte
-		if _, err := disk.ReadAt(block[:], blockSize+group*descriptorSize+inodeBitmapField); err != nil {
-			return err
-		}
-		if _, err := disk.WriteAt(padding, int64(binary.LittleEndian.Uint32(block[:]))*blockSize+used); err != nil {
-			return err
-		}
-	}
-	return nil
+	return repair(out)
 }
 
 func survey(t *tree) Contents {

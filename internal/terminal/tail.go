@@ -43,3 +43,20 @@ func Quote(heading, text string) string {
 	}
 	return "\n" + heading + ":\n  | " + strings.ReplaceAll(text, "\n", "\n  | ")
 }
+
+// Unquote parts a message from the text that [Quote] set off in it.
+func Unquote(text string) (message, quoted string) {
+	var plain, set []string
+	for line := range strings.SplitSeq(text, "\n") {
+		rest, isQuoted := strings.CutPrefix(line, "  | ")
+		if !isQuoted {
+			plain = append(plain, line)
+			continue
+		}
+		if len(set) == 0 && len(plain) > 1 {
+			plain = plain[:len(plain)-1] // the heading
+		}
+		set = append(set, rest)
+	}
+	return strings.Join(plain, "\n"), strings.Join(set, "\n")
+}

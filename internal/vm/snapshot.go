@@ -21,8 +21,8 @@ const guestFile = "guest.json"
 type savedGuest struct {
 	Token  string
 	Server netip.AddrPort
-	// Warning is repeated at each restore, since it holds for each.
-	Warning string
+	// Warnings are repeated at each restore, since they hold for each.
+	Warnings []string
 }
 
 // Save ends a VM that was booted, and leaves its memory, devices and scratch
@@ -45,7 +45,7 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 			return err
 		}
 	}
-	saved, err := json.Marshal(savedGuest{Token: v.token, Server: v.server, Warning: warning})
+	saved, err := json.Marshal(savedGuest{Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)})
 	if err != nil {
 		return err
 	}
@@ -80,8 +80,7 @@ func (t *Template) Restore(ctx context.Context, dir string, output Output) (*VM,
 			return err
 		}
 		warning, err := v.agent.Refresh(ctx)
-		t.warnOnce(saved.Warning)
-		t.warnOnce(warning)
+		v.warn(append(saved.Warnings, warning)...)
 		return v.explain(ctx, err)
 	})
 }

@@ -39,12 +39,19 @@ var kernelArgs = []string{
 // Boot starts a VM from its kernel, and returns once its command has been
 // started. The VM outlives ctx.
 func (t *Template) Boot(ctx context.Context, output Output) (*VM, error) {
+	if t.config.Bundle.Legacy {
+		return t.bootLegacy(ctx, output)
+	}
+	return t.boot(ctx, t.path(bundle.KernelFile), t.path(bundle.ModulesFile), output)
+}
+
+func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, output Output) (*VM, error) {
 	return t.start(ctx, rand.Text(), func(ctx context.Context, v *VM, config vmm.Config) error {
 		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
 		rand.Read(boot.Entropy)
 		err := errors.Join(
-			os.Symlink(t.path(bundle.KernelFile), v.path(vmm.KernelFile)),
-			kernel.WriteInitramfs(v.path(vmm.InitramfsFile), t.path(bundle.ModulesFile), boot),
+			os.Symlink(kernelPath, v.path(vmm.KernelFile)),
+			kernel.WriteInitramfs(v.path(vmm.InitramfsFile), modulesPath, boot),
 			rootfs.WriteScratch(v.path(vmm.ScratchFile), t.config.DiskSize),
 		)
 		if err != nil {
@@ -84,13 +91,20 @@ func (t *Template) start(ctx context.Context, token string, begin func(context.C
 	if err := os.Symlink(t.path(bundle.RootfsFile), v.path(vmm.RootFile)); err != nil {
 		return nil, err
 	}
+	for i, disk := range t.config.Volumes {
+		if err := os.Symlink(disk.Path(), v.path(vmm.VolumeFile(i))); err != nil {
+			return nil, err
+		}
+	}
 	if v.namespace, err = network.New(t.config.Link); err != nil {
 		return nil, err
 	}
 
 	ctx, cancel := v.WhileAlive(ctx)
 	defer cancel()
-	err = begin(ctx, v, vmm.Config{Machine: t.config.Bundle.Machine, Dir: v.dir, Start: v.namespace.Start, Console: v.console})
+	err = begin(ctx, v, vmm.Config{
+		Machine: t.config.Bundle.Machine, Dir: v.dir, Volumes: len(t.config.Volumes), Start: v.namespace.Start, Console: v.console,
+	})
 	if err != nil && v.life.Err() != nil {
 		err = context.Cause(v.life)
 	}

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
@@ -21,6 +22,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/kernel"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+	"github.com/openenvvm/openenvvm/internal/volume"
 	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
@@ -33,6 +35,7 @@ type Config struct {
 	Egress  network.Policy
 	// DiskSize is the size of the scratch disk, in bytes.
 	DiskSize int64
+	Volumes  []volume.Disk
 	Log      logrus.FieldLogger
 }
 
@@ -44,6 +47,9 @@ type Template struct {
 	files map[string]*os.File
 	work  *workdir.Dir
 
+	// kernelUnfit says that the kernel of a package of format 1.0 did not boot.
+	kernelUnfit atomic.Bool
+
 	mu     sync.Mutex
 	warned map[string]bool
 }
@@ -52,7 +58,7 @@ type Template struct {
 func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	pkg := config.Bundle
 	if arch := pkg.Metadata.Arch; arch != runtime.GOARCH {
-		return nil, fmt.Errorf("%s is for %s CPUs, but this machine is %s; convert the environment again for linux/%[3]s", pkg.Dir, arch, runtime.GOARCH)
+		return nil, fmt.Errorf("%s is for %s CPUs, but this machine is %s; convert the environment again with --platform linux/%[3]s", pkg.Dir, arch, runtime.GOARCH)
 	}
 	t := &Template{config: config, warned: map[string]bool{}}
 	if t.files, err = pkg.OpenVerified(ctx); err != nil {
@@ -111,6 +117,12 @@ func (t *Template) spec() agent.Spec {
 	for _, lib := range c.Bundle.Metadata.PythonLibs {
 		spec.PythonLibs = append(spec.PythonLibs, literal.Replace(lib))
 	}
+	for _, disk := range c.Volumes {
+		spec.Mounts = append(spec.Mounts, disk.Target)
+	}
+	if spec.Legacy = c.Bundle.Legacy; spec.Legacy {
+		spec.PythonLibs = legacyPythonLibs
+	}
 	return spec
 }
 
@@ -125,9 +137,13 @@ func (t *Template) Key() (string, error) {
 		return "", err
 	}
 	c := t.config
+	var volumes []string
+	for _, disk := range c.Volumes {
+		volumes = append(volumes, disk.Key)
+	}
 	return cache.Key(
 		c.VMM.Name(), c.VMM.Identity(), cpuIdentity(), unix.ByteSliceToString(host.Release[:]), unix.ByteSliceToString(host.Version[:]), init,
-		c.Bundle.Metadata.Files, c.Bundle.Machine, t.spec(), c.Egress, c.DiskSize,
+		c.Bundle.Metadata.Files, c.Bundle.Machine, t.spec(), c.Egress, c.DiskSize, volumes,
 	), nil
 }
 

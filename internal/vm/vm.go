@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/agent"
@@ -28,6 +30,8 @@ type VM struct {
 	token    string
 	// server is where the guest's server listens, once that is known.
 	server netip.AddrPort
+	// warnings are what is amiss with the guest, and so with any clone of it.
+	warnings []string
 
 	namespace *network.Namespace
 	machine   vmm.Machine
@@ -51,11 +55,35 @@ func (v *VM) PID() int { return v.machine.PID() }
 // LastOutput returns the last lines that the guest's command wrote.
 func (v *VM) LastOutput() string { return v.output.String() }
 
+// Flush waits for what the guest's command has written so far, if the guest still answers.
+func (v *VM) Flush(ctx context.Context) { _ = v.agent.Flush(ctx) }
+
 // Status looks at the guest.
 func (v *VM) Status(ctx context.Context) (agent.Status, error) {
 	status, err := v.agent.Status(ctx)
 	return status, v.explain(ctx, err)
 }
+
+// Usage looks at the guest's memory.
+func (v *VM) Usage(ctx context.Context) (agent.Usage, error) {
+	usage, err := v.agent.Usage(ctx)
+	return usage, v.explain(ctx, err)
+}
+
+// Warnings returns what was found amiss when the guest was saved or restored.
+func (v *VM) Warnings() []string { return v.warnings }
+
+func (v *VM) warn(lines ...string) {
+	for line := range strings.FieldsFuncSeq(strings.Join(lines, "\n"), func(r rune) bool { return r == '\n' }) {
+		if !slices.Contains(v.warnings, line) {
+			v.warnings = append(v.warnings, line)
+			v.template.warnOnce(line)
+		}
+	}
+}
+
+// Server returns the listener that Dial reaches.
+func (v *VM) Server() netip.AddrPort { return v.server }
 
 // SetServer says which of the guest's listeners Dial reaches.
 func (v *VM) SetServer(address netip.AddrPort) { v.server = address }

@@ -66,7 +66,7 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 		if _, err := api.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
 			return err
 		}
-		for _, file := range []string{vmm.RootFile, vmm.ScratchFile} {
+		for _, file := range config.Disks() {
 			id := strings.TrimSuffix(file, ".ext4")
 			drive := &models.Drive{DriveID: &id, PathOnHost: &file, IsRootDevice: sdk.Bool(false), IsReadOnly: sdk.Bool(file != vmm.ScratchFile)}
 			if _, err := api.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(id).WithBody(drive)); err != nil {

@@ -96,13 +96,18 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, the
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, vmm.MemoryFile, sharing),
 		"-serial", "stdio", "-chardev", "socket,id=qmp,fd=3", "-mon", "qmp,mode=control",
 		"-global", "virtio-mmio.force-legacy=false",
-		"-drive", "id=root,if=none,format=raw,readonly=on,file.locking=off,file=" + vmm.RootFile,
-		"-device", "virtio-blk-device,drive=root",
-		"-drive", "id=scratch,if=none,format=raw,cache=unsafe,werror=report,file.locking=off,file=" + vmm.ScratchFile,
-		"-device", "virtio-blk-device,drive=scratch",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
 	}, extra...)
+	for i, file := range config.Disks() {
+		access := "readonly=on"
+		if file == vmm.ScratchFile {
+			access = "cache=unsafe,werror=report"
+		}
+		args = append(args,
+			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,%s,file=%s", i, access, file),
+			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d", i))
+	}
 
 	monitor, theirs, err := newMonitor()
 	if err != nil {

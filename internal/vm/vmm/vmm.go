@@ -5,6 +5,7 @@ package vmm
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os/exec"
 
@@ -23,6 +24,9 @@ const (
 	StateFile  = "state"
 )
 
+// VolumeFile names a volume's disk, counted from zero.
+func VolumeFile(index int) string { return fmt.Sprintf("volume%d.ext4", index) }
+
 // VMM starts machines.
 type VMM interface {
 	Name() string
@@ -36,14 +40,33 @@ type VMM interface {
 	Restore(ctx context.Context, config Config) (Machine, error)
 }
 
+// Describe names a VMM for a report.
+func Describe(v VMM) string {
+	if v.Emulated() {
+		return v.Name() + " under emulation"
+	}
+	return v.Name() + " on KVM"
+}
+
 // Config describes one machine.
 type Config struct {
 	bundle.Machine
 	Dir string
+	// Volumes is how many read-only disks follow the root and the scratch disk.
+	Volumes int
 	// Start starts the VMM's process, in the VM's network namespace.
 	Start func(*exec.Cmd) error
 	// Console gets the guest's console and the VMM's own messages.
 	Console io.Writer
+}
+
+// Disks returns the disks' files, in the order that the guest must find them.
+func (c Config) Disks() []string {
+	disks := []string{RootFile, ScratchFile}
+	for i := range c.Volumes {
+		disks = append(disks, VolumeFile(i))
+	}
+	return disks
 }
 
 // Machine is a running VMM.

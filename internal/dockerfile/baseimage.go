@@ -1,4 +1,4 @@
-package docker
+package dockerfile
 
 import (
 	"bytes"

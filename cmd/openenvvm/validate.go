@@ -1,0 +1,201 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/validate"
+)
+
+// validateFlags are the flags that say how to judge, and where to report.
+type validateFlags struct {
+	convert convertFlags
+	run     runFlags
+	options validate.Options
+
+	actions                []string
+	reset, junit, markdown string
+	json                   bool
+}
+
+func newValidateCommand(a *app) *cobra.Command {
+	var f validateFlags
+	cmd := &cobra.Command{
+		Use:   "validate TARGET... [-- COMMAND...]",
+		Short: "Check that environments work as microVMs",
+		Long: `Validate builds, boots and plays each target, and checks that it survives a snapshot.
+
+A TARGET is any source of convert, a package, a running server's URL, or a file
+that --json wrote, whose results join the report.
+
+It exits with 0 if all pass, 1 if one fails, and 2 if one could not be judged.`,
+		Example: `  sudo openenvvm validate ./envs/echo_env --junit report.xml
+  sudo openenvvm validate ./envs/* --jobs 2 --against-docker --markdown results.md
+  openenvvm validate http://127.0.0.1:8000 --action '{"cell": 4}'`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			targets, command := args, []string(nil)
+			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+				targets, command = args[:dash], args[dash:]
+			}
+			options, err := f.parse(a, cmd, command)
+			if err == nil && len(targets) == 0 {
+				err = errors.New("validate takes one target or more")
+			}
+			if err != nil {
+				return usageError(cmd, err)
+			}
+			result := validate.Run(cmd.Context(), targets, options)
+			if cmd.Context().Err() != nil {
+				return context.Cause(cmd.Context())
+			}
+			return f.conclude(result)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&f.json, "json", false, "print the report as JSON")
+	flags.StringVar(&f.junit, "junit", "", "write the report as JUnit XML to a `file`")
+	flags.StringVar(&f.markdown, "markdown", "", "write the report as a Markdown table to a `file`")
+	flags.StringVar(&f.options.Note, "note", "", "a `text` to show beside each result")
+	flags.BoolVar(&f.options.AgainstDocker, "against-docker", false, "play the same episode in a container, and report each difference")
+	flags.StringArrayVar(&f.actions, "action", nil, "an action to play, as `JSON`; repeat it for more steps")
+	flags.StringVar(&f.reset, "reset", "", "the arguments of each reset, as `JSON`")
+	flags.IntVarP(&f.options.Jobs, "jobs", "j", 1, "the `number` of targets to judge at once")
+	flags.DurationVar(&f.options.Timeout, "timeout", 0, "how long a request may take (default 1m, or 3m under emulation)")
+	flags.DurationVar(&f.options.BuildTimeout, "build-timeout", time.Hour, "how long a build may take")
+	f.convert.register(cmd)
+	f.run.register(cmd)
+	hideListenFlags(cmd)
+	return cmd
+}
+
+func (f *validateFlags) parse(a *app, cmd *cobra.Command, command []string) (options validate.Options, err error) {
+	options = f.options
+	switch {
+	case options.Jobs < 1:
+		return options, fmt.Errorf("--jobs is %d; give 1 or more", options.Jobs)
+	case options.Timeout < 0 || options.BuildTimeout <= 0:
+		return options, errors.New("--timeout and --build-timeout must be positive")
+	}
+	if options.Convert, err = f.convert.parse(cmd); err != nil {
+		return options, err
+	}
+	if options.Launch, err = f.run.parse(a, command); err != nil {
+		return options, err
+	}
+	if options.Actions, options.Reset, err = parseEpisode(f.actions, f.reset); err != nil {
+		return options, err
+	}
+	// A report that cannot be written is better known before the work than after.
+	for _, path := range []string{f.junit, f.markdown} {
+		if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+			return options, fmt.Errorf("there is no folder for the report %s; make it first", path)
+		}
+	}
+	options.Flags, options.Tool = recordFlags(cmd), "openenvvm "+version()
+	text := a.screen.Beside(os.Stdout)
+	if f.json {
+		text = a.screen
+	}
+	options.Done = func(target report.Target) { _, _ = io.WriteString(text, target.Text()) }
+	return options, nil
+}
+
+func parseEpisode(texts []string, resetText string) (actions []any, reset map[string]any, err error) {
+	for _, text := range texts {
+		var action map[string]any
+		if json.Unmarshal([]byte(text), &action) != nil || action == nil {
+			return nil, nil, fmt.Errorf(`--action is %q; write a JSON object, such as '{"cell": 4}'`, text)
+		}
+		actions = append(actions, action)
+	}
+	if resetText != "" && json.Unmarshal([]byte(resetText), &reset) != nil {
+		return nil, nil, fmt.Errorf(`--reset is %q; write a JSON object, such as '{"task": "easy"}'`, resetText)
+	}
+	return actions, reset, nil
+}
+
+// recordFlags returns the flags that can change a result, as a shell takes them.
+// Values that may be secret are left out.
+func recordFlags(cmd *cobra.Command) []string {
+	recorded := []string{}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			switch flag.Name {
+			case "json", "junit", "markdown", "note", "jobs", "verbose":
+				continue
+			case "env", "build-arg":
+				value, _, _ = strings.Cut(value, "=")
+			}
+			if !regexp.MustCompile(`^[\w./:=,@+-]+$`).MatchString(value) {
+				value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+			}
+			if flag.Value.Type() == "bool" {
+				recorded = append(recorded, strings.TrimSuffix("--"+flag.Name+"="+value, "=true"))
+			} else {
+				recorded = append(recorded, "--"+flag.Name+" "+value)
+			}
+		}
+	})
+	return recorded
+}
+
+// conclude writes the reports, and returns the verdict.
+func (f *validateFlags) conclude(result report.Report) (err error) {
+	if f.json {
+		err = result.JSON(os.Stdout)
+	} else {
+		_, err = fmt.Println(result.Summary())
+	}
+	if f.junit != "" {
+		var text bytes.Buffer
+		err = errors.Join(err, result.JUnit(&text), writeReport(f.junit, text.Bytes()))
+	}
+	if f.markdown != "" {
+		var page []byte
+		if info, statErr := os.Stat(f.markdown); statErr == nil && info.Mode().IsRegular() {
+			page, _ = os.ReadFile(f.markdown)
+		}
+		err = errors.Join(err, writeReport(f.markdown, []byte(result.Markdown(string(page)))))
+	}
+	switch {
+	case err != nil:
+		return statusError{fmt.Errorf("writing the report: %w", err), 2}
+	case result.Status == report.Fail:
+		return statusError{errors.New("an environment failed"), 1}
+	case result.Status == report.Error:
+		return statusError{errors.New("an environment could not be judged"), 2}
+	}
+	return nil
+}
+
+// writeReport gives a new file to whoever called sudo.
+func writeReport(path string, text []byte) error {
+	_, missing := os.Lstat(path)
+	if err := os.WriteFile(path, text, 0o644); err != nil {
+		return err
+	}
+	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
+	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
+	if missing != nil && uidErr == nil && gidErr == nil {
+		_ = os.Lchown(path, uid, gid) // the report is of use either way
+	}
+	return nil
+}

@@ -1,0 +1,51 @@
+package bundle
+
+import (
+	"debug/elf"
+	"io"
+	"os"
+	"runtime"
+)
+
+// readLegacyMetadata describes a package of format 1.0 in the current format's
+// terms. Its files have no stated digests until they are opened.
+func (b *Bundle) readLegacyMetadata() error {
+	var old struct {
+		EnvName   string `json:"env_name"`
+		MemoryMB  int    `json:"memory_mb"`
+		VCPUCount int    `json:"vcpu_count"`
+	}
+	if err := b.readJSON(MetadataFile, &old); err != nil {
+		return err
+	}
+	b.Legacy = true
+	b.Metadata = Metadata{
+		Version: "1.0", EnvName: old.EnvName, MemoryMB: old.MemoryMB, VCPUCount: old.VCPUCount,
+		Image: Image{Cmd: []string{"/init.sh"}}, Files: map[string]File{},
+	}
+	for _, name := range []string{RootfsFile, KernelFile} {
+		info, err := b.stat(name)
+		if err != nil {
+			return err
+		}
+		b.Metadata.Files[name] = File{Size: info.Size()}
+	}
+	b.Metadata.Arch = kernelArch(b.Path(KernelFile))
+	return nil
+}
+
+// kernelArch takes a kernel that it cannot read to be for this machine.
+func kernelArch(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return runtime.GOARCH
+	}
+	defer file.Close()
+	if magic, _ := io.ReadAll(io.NewSectionReader(file, 0x38, 4)); string(magic) == "ARM\x64" {
+		return "arm64"
+	}
+	if kernel, err := elf.NewFile(file); err == nil && kernel.Machine == elf.EM_X86_64 {
+		return "amd64"
+	}
+	return runtime.GOARCH
+}

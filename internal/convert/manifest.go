@@ -1,0 +1,84 @@
+package convert
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/source"
+)
+
+// readManifest takes what it can from the manifest in dir, which never stops a conversion.
+func (c *conversion) readManifest(dir string) {
+	var err error
+	if c.manifest, err = openenv.ReadManifest(dir); err != nil {
+		c.Log.Warnf("Ignoring the manifest: %v", err)
+	}
+	c.meta.EnvName = cmp.Or(c.manifest.Name, filepath.Base(dir))
+	if c.source.Kind != source.Folder && dir == c.tree.Root {
+		c.meta.EnvName = cmp.Or(c.manifest.Name, c.source.Name())
+	}
+}
+
+// describe fills in what the image and the manifest say of how the environment runs.
+func (c *conversion) describe(image *docker.Image) bundle.Machine {
+	m := c.manifest
+	c.meta.Arch, c.meta.Image = image.Arch, image.Config
+	for _, port := range slices.Concat(m.Ports, image.Ports) {
+		if !slices.Contains(c.meta.PortHints, port) {
+			c.meta.PortHints = append(c.meta.PortHints, port)
+		}
+	}
+	c.meta.Egress, c.meta.Probe = c.egress(), m.Probe
+	c.meta.DiskMiB = c.bounded("disk_mb", m.DiskMiB, rootfs.MinScratchSize>>20, rootfs.MaxScratchSize>>20)
+	c.meta.WantsGPU = m.GPUs > 0 || slices.ContainsFunc(image.Config.Env, func(entry string) bool { return strings.HasPrefix(entry, "NVIDIA_REQUIRE_CUDA=") })
+	if c.meta.WantsGPU {
+		c.Log.Warn(bundle.NoGPU)
+	}
+	if len(image.Config.Entrypoint)+len(image.Config.Cmd) == 0 {
+		c.Log.Warn("The image has no CMD or ENTRYPOINT, so give run a command after --")
+	}
+	return bundle.Machine{
+		MemoryMiB: cmp.Or(c.Machine.MemoryMiB, c.bounded("memory_mb", m.MemoryMiB, bundle.MinMemoryMiB, bundle.MaxMemoryMiB), DefaultMemoryMiB),
+		VCPUs:     cmp.Or(c.Machine.VCPUs, c.bounded("cpu", m.VCPUs, 1, bundle.MaxVCPUs), DefaultVCPUs),
+	}
+}
+
+// bounded brings a number that the manifest states within a VM's limits.
+func (c *conversion) bounded(key string, value, least, most int) int {
+	if value == 0 {
+		return 0
+	}
+	nearest := min(max(value, least), most)
+	if nearest != value {
+		c.Log.Warnf("The manifest's %s is %d; using %d, the nearest that a VM can have", key, value, nearest)
+	}
+	return nearest
+}
+
+// egress returns the manifest's network block as --egress would write it.
+func (c *conversion) egress() string {
+	switch mode := strings.ReplaceAll(c.manifest.NetworkMode, "_", "-"); {
+	case mode == "no-network", mode == "none":
+		return "none"
+	case mode == "allowlist", mode == "" && len(c.manifest.AllowedHosts) > 0:
+		hosts := slices.DeleteFunc(slices.Clone(c.manifest.AllowedHosts), func(host string) bool {
+			policy, err := network.ParseEgress(host)
+			unusable := err != nil || len(policy.Names)+len(policy.Ranges) != 1
+			if unusable {
+				c.Log.Warnf("Ignoring %q in the manifest's allowed_hosts, as it is no host name, address or range", host)
+			}
+			return unusable
+		})
+		return cmp.Or(strings.Join(hosts, ","), "none")
+	case mode != "" && mode != "public":
+		c.Log.Warnf("Ignoring the manifest's network mode %q, which is not public, no-network or allowlist", mode)
+	}
+	return ""
+}

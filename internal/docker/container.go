@@ -1,0 +1,96 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/volume"
+)
+
+// Run describes a container, in the terms of "docker run".
+type Run struct {
+	Image        string
+	Command, Env []string
+	Volumes      []volume.Volume
+	Offline      bool
+}
+
+// Container is a running container, to compare a VM with.
+type Container struct {
+	// PID is that of its first process, on the engine's machine.
+	PID int
+
+	engine *Engine
+	id     string
+	life   context.Context
+	end    context.CancelCauseFunc
+}
+
+// Run starts a container that publishes no port. The caller closes it.
+func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
+	host := &container.HostConfig{}
+	if run.Offline {
+		host.NetworkMode = "none"
+	}
+	for _, v := range run.Volumes {
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: true})
+	}
+	// Giving up half-way would leave a container whose id is unknown.
+	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host, nil, nil, "")
+	if err != nil {
+		return nil, err
+	}
+	c := &Container{engine: e, id: created.ID}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	var state container.InspectResponse
+	if err = e.api.ContainerStart(ctx, c.id, container.StartOptions{}); err == nil {
+		state, err = e.api.ContainerInspect(ctx, c.id)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	c.PID = state.State.Pid
+	go c.watch()
+	return c, nil
+}
+
+func (c *Container) watch() {
+	exited, failed := c.engine.api.ContainerWait(c.life, c.id, container.WaitConditionNotRunning)
+	select {
+	case exit := <-exited:
+		c.end(fmt.Errorf("the server exited with status %d", exit.StatusCode))
+	case err := <-failed:
+		c.end(err)
+	}
+}
+
+// Life returns a context that ends with the container.
+func (c *Container) Life() context.Context { return c.life }
+
+// LastOutput returns the last lines that the container wrote.
+func (c *Container) LastOutput(ctx context.Context) string {
+	const lines = 15
+	logs, err := c.engine.api.ContainerLogs(ctx, c.id, container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: fmt.Sprint(lines)})
+	if err != nil {
+		return ""
+	}
+	defer logs.Close()
+	tail := terminal.NewTail(lines)
+	_, _ = stdcopy.StdCopy(tail, tail, logs)
+	return tail.String()
+}
+
+// Close removes the container.
+func (c *Container) Close() error {
+	c.end(errors.New("the container was removed"))
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	return c.engine.api.ContainerRemove(ctx, c.id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+}

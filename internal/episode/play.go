@@ -1,0 +1,121 @@
+package episode
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Turn is a reset or a step, and its answer.
+type Turn struct {
+	// Action is nil for a reset.
+	Action any
+	Origin Origin
+	Reply  any
+	Err    error
+}
+
+// Observation allows for a server that replies with the observation alone.
+func (t Turn) Observation() any {
+	if observation := At(t.Reply, "observation"); observation != nil {
+		return observation
+	}
+	return t.Reply
+}
+
+// Done reports the end of the episode.
+func (t Turn) Done() bool { return At(t.Reply, "done") == true }
+
+// Name says what was sent.
+func (t Turn) Name() string {
+	if t.Action == nil {
+		return "the reset"
+	}
+	return "the step " + Show(t.Action)
+}
+
+// Excusable reports a refusal that may be the fault of an action which nobody gave.
+func (t Turn) Excusable() bool {
+	var refusal *Refusal
+	return errors.As(t.Err, &refusal) && !refusal.Absent && (t.Origin == Guessed || t.Origin == Legal && refusal.Invalid)
+}
+
+// Show returns the start of a value, as JSON.
+func Show(value any) string {
+	const limit = 100
+	text, _ := json.Marshal(value) // it was decoded from JSON
+	if runes := []rune(string(text[:min(len(text), 5*limit)])); len(runes) > limit {
+		return string(runes[:limit]) + "..."
+	}
+	return string(text)
+}
+
+// Transcript is an episode. It begins with the reset, and ends at the first error.
+type Transcript []Turn
+
+// Last returns the turn that ended the episode.
+func (t Transcript) Last() Turn { return t[len(t)-1] }
+
+// Reset starts an episode, with whatever the server requires beside the arguments given.
+func (p Profile) Reset(ctx context.Context, session Session, arguments Object) Turn {
+	var required Object
+	if p.Transport == HTTP && len(p.resetBody.required()) > 0 {
+		required, _ = p.resetBody.sample(0).(Object)
+	}
+	reply, err := session.Call(ctx, "reset", merged(required, arguments))
+	var refusal *Refusal
+	if _, seeded := arguments["seed"]; seeded && errors.As(err, &refusal) && (refusal.Invalid || strings.Contains(refusal.Message, "seed")) {
+		// A server that takes no seed still plays.
+		reply, err = session.Call(ctx, "reset", merged(required, WithoutSeed(arguments)))
+	}
+	return newTurn(Turn{Reply: reply, Err: err})
+}
+
+// WithoutSeed returns a reset's other arguments.
+func WithoutSeed(arguments Object) Object {
+	rest := merged(arguments)
+	delete(rest, "seed")
+	return rest
+}
+
+// Step plays the action that follows turns, and reports whether there was one.
+func (p Profile) Step(ctx context.Context, session Session, plan Plan, turns Transcript) (turn Turn, played bool) {
+	if turn.Action, turn.Origin = p.choose(plan, turns); turn.Action == nil {
+		return turn, false
+	}
+	turn.Reply, turn.Err = session.Call(ctx, "step", turn.Action)
+	return newTurn(turn), true
+}
+
+// newTurn finds the errors that come as replies.
+func newTurn(t Turn) Turn {
+	observation := t.Observation()
+	switch failure := At(observation, "error"); {
+	case t.Err != nil:
+	case !isObject(t.Reply):
+		t.Err = fmt.Errorf("the reply %s is not a JSON object", Show(t.Reply))
+	case At(failure, "error_type") != nil:
+		t.Err = &Refusal{Message: fmt.Sprintf("the tool failed: %.400v", At(failure, "message"))}
+	case At(observation, "isError") == true:
+		t.Err = &Refusal{Message: "the tool failed: " + Show(observation)}
+	}
+	return t
+}
+
+// Play plays one episode. Unless the plan has a seed, it uses a fixed one.
+func (p Profile) Play(ctx context.Context, session Session, plan Plan) Transcript {
+	turns := Transcript{p.Reset(ctx, session, plan.Seeded())}
+	for turns.Last().Err == nil {
+		turn, played := p.Step(ctx, session, plan, turns)
+		if !played {
+			break
+		}
+		turns = append(turns, turn)
+	}
+	return turns
+}
+
+// Seeded returns the arguments of a reset that should always start the same episode.
+func (p Plan) Seeded() Object { return merged(Object{"seed": 42}, p.Reset) }

@@ -1,0 +1,29 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+// Text returns a target's result for a terminal or a log. Every line that holds
+// an environment's words begins with ours, since CI systems obey lines such as "::error".
+func (t Target) Text() string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "%s %s (%.1fs)\n", strings.ToUpper(string(t.Status)), oneLine(t.Target), t.Seconds)
+	const margin = "\n                              | "
+	for _, c := range t.Checks {
+		lines := c.Message
+		if c.Remedy != "" {
+			lines += "\nWhat to do: " + c.Remedy
+		}
+		if c.Output != "" {
+			lines += "\nLast output:\n  " + strings.ReplaceAll(c.Output, "\n", "\n  ")
+		}
+		fmt.Fprintf(&out, "  %-5s %-12s %7.1fs | %s\n", c.Status, oneLine(c.Name), c.Seconds, strings.ReplaceAll(lines, "\n", margin))
+	}
+	return terminal.Clean(out.String())
+}
+
+func oneLine(text string) string { return strings.Join(strings.Fields(terminal.Clean(text)), " ") }

@@ -1,0 +1,152 @@
+// Package source reads what a user names as an environment, and brings a remote
+// one to a local folder.
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/distribution/reference"
+)
+
+// Kind is where an environment is.
+type Kind int
+
+// The kinds of source.
+const (
+	Folder Kind = iota
+	Space
+	Git
+	Image
+)
+
+// Source names an environment.
+type Source struct {
+	Kind Kind
+	// Location is the folder, ORG/SPACE, the repository's URL or the image.
+	Location string
+	// Revision and Subfolder may be empty.
+	Revision, Subfolder string
+}
+
+// Tree is an environment on this machine.
+type Tree struct {
+	// Dir is the environment's folder. Root is that of its repository, if it is in one.
+	Dir, Root string
+}
+
+// Parse tells the kind of source from its text. A folder that exists is always a folder.
+func Parse(text string) (Source, error) {
+	if _, err := os.Stat(text); err == nil {
+		return Source{Kind: Folder, Location: text}, nil
+	}
+	if image, ok := strings.CutPrefix(text, "docker:"); ok {
+		image = strings.TrimPrefix(image, "//")
+		if _, err := reference.ParseAnyReference(image); err != nil {
+			return Source{}, fmt.Errorf("%q is not the name of an image (%w); write docker:NAME[:TAG]", image, err)
+		}
+		return Source{Kind: Image, Location: image}, nil
+	}
+	if space, ok := cutSpace(text); ok {
+		return parseSpace(space)
+	}
+	if regexp.MustCompile(`^([a-z+]+://|[\w.-]+@[\w.-]+:|github\.com/)`).MatchString(text) {
+		return parseGit(text)
+	}
+	return Source{Kind: Folder, Location: text}, nil
+}
+
+// String names the source, with no password in it.
+func (s Source) String() string {
+	switch {
+	case s.Kind == Image:
+		return "docker:" + s.Location
+	case s.Kind == Space && s.Revision != "":
+		return "hf:" + s.Location + "@" + s.Revision
+	case s.Kind == Space:
+		return "hf:" + s.Location
+	case s.Kind == Git && s.Revision+s.Subfolder != "":
+		return Redact(s.Location) + "#" + strings.TrimSuffix(s.Revision+":"+s.Subfolder, ":")
+	}
+	return Redact(s.Location)
+}
+
+// Redact takes the user and the password out of every web address in text. A
+// token often stands in the user's place.
+func Redact(text string) string {
+	return regexp.MustCompile(`(https?://)[^/\s]*@`).ReplaceAllString(text, "$1")
+}
+
+// Name is what to call a remote environment whose manifest gives no name.
+func (s Source) Name() string {
+	if s.Subfolder != "" {
+		return path.Base(s.Subfolder)
+	}
+	name := path.Base(s.Location)
+	if s.Kind == Image {
+		name, _, _ = strings.Cut(strings.ReplaceAll(name, "@", ":"), ":")
+	}
+	return strings.TrimSuffix(name[strings.LastIndex(name, ":")+1:], ".git")
+}
+
+// Fetch returns the environment's files. It puts remote ones in the new folder
+// into, and tells detail of what takes time.
+func (s Source) Fetch(ctx context.Context, into string, detail func(string)) (Tree, error) {
+	if s.Kind == Folder {
+		return openFolder(s.Location)
+	}
+	if err := os.Mkdir(into, 0o755); err != nil {
+		return Tree{}, err
+	}
+	fetch := s.clone
+	if s.Kind == Space {
+		fetch = s.download
+	}
+	if err := fetch(ctx, into, detail); err != nil {
+		return Tree{}, fmt.Errorf("fetching %s: %w", s, err)
+	}
+	root, err := filepath.EvalSymlinks(into)
+	if err != nil {
+		return Tree{}, err
+	}
+	tree := Tree{Root: root}
+	tree.Dir, err = filepath.EvalSymlinks(filepath.Join(root, s.Subfolder))
+	if info, statErr := os.Stat(tree.Dir); err != nil || statErr != nil || !info.IsDir() || !Within(root, tree.Dir) {
+		return Tree{}, fmt.Errorf("%s has no folder %s; check the part after the colon", Redact(s.Location), s.Subfolder)
+	}
+	return tree, nil
+}
+
+// Within reports whether path is root or lies below it. Neither may hold links.
+func Within(root, path string) bool {
+	relative, err := filepath.Rel(root, path)
+	return err == nil && filepath.IsLocal(relative)
+}
+
+func openFolder(name string) (tree Tree, err error) {
+	info, err := os.Stat(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return tree, fmt.Errorf("there is no folder %s; give the folder of an OpenEnv environment, hf:ORG/SPACE, a git URL or docker:IMAGE", name)
+	case err != nil:
+		return tree, err
+	case !info.IsDir():
+		return tree, fmt.Errorf("%s is a file; give the folder of an OpenEnv environment", name)
+	}
+	if tree.Dir, err = filepath.Abs(name); err == nil {
+		tree.Dir, err = filepath.EvalSymlinks(tree.Dir)
+	}
+	for dir := tree.Dir; err == nil && dir != filepath.Dir(dir) && tree.Root == ""; dir = filepath.Dir(dir) {
+		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
+			tree.Root = dir
+		}
+	}
+	return tree, err
+}

@@ -1,0 +1,82 @@
+package validate
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/report"
+)
+
+func checkObservations(document episode.Object, turns episode.Transcript) report.Check {
+	if document == nil {
+		return skipped("the server gives no schema for them")
+	}
+	const name = "schema:observation"
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a server's schema may name no file or address
+	var schema *jsonschema.Schema
+	err := compiler.AddResource(name, document)
+	if err == nil {
+		schema, err = compiler.Compile(name)
+	}
+	if err != nil {
+		return warned("Give a JSON Schema on /schema, as create_app does.", "the schema cannot be used: %.300s", flatten(err))
+	}
+	// The schema of an environment of tools is that of a call's result alone.
+	onlyCalls := episode.At(document, "properties", "tool_name") != nil
+	checked := 0
+	for _, turn := range turns {
+		if turn.Err != nil || episode.At(turn.Action, "type") == "list_tools" || onlyCalls && turn.Action == nil {
+			continue
+		}
+		checked++
+		if err := schema.Validate(whole(turn, document)); err != nil {
+			_, causes, _ := strings.Cut(err.Error(), "\n")
+			return failed("Return the observation class that is given to create_app, or correct the schema.",
+				"the observation after %s does not fit the schema: %.300s", turn.Name(), flatten(causes))
+		}
+	}
+	if checked == 0 {
+		return skipped("no tool was called, and the schema is that of a call")
+	}
+	return passed("the schema fits %s", count(checked, "observation"))
+}
+
+// whole puts back the fields that OpenEnv lifts out of an observation.
+func whole(turn episode.Turn, schema episode.Object) any {
+	observation, ok := turn.Observation().(episode.Object)
+	if !ok {
+		return turn.Observation()
+	}
+	observation = maps.Clone(observation)
+	for _, name := range []string{"reward", "done"} {
+		if value := episode.At(turn.Reply, name); value != nil && observation[name] == nil && episode.At(schema, "properties", name) != nil {
+			// A reward that is no number is for the next check to tell of.
+			if _, isText := value.(string); !isText {
+				observation[name] = value
+			}
+		}
+	}
+	return observation
+}
+
+func flatten(text any) string { return strings.Join(strings.Fields(fmt.Sprint(text)), " ") }
+
+func checkRewards(turns episode.Transcript) report.Check {
+	const remedy = "Return a finite float as the reward, or None, and put any detail in the observation."
+	result := passed("each is a finite number or null")
+	for _, turn := range turns {
+		switch reward := episode.At(turn.Reply, "reward"); reward.(type) {
+		case nil, float64:
+		case bool:
+			result = warned(remedy, "the reward after %s is %v, which trainers may not take for a number", turn.Name(), reward)
+		default:
+			return failed(remedy, "the reward after %s is %s", turn.Name(), episode.Show(reward))
+		}
+	}
+	return result
+}

@@ -1,0 +1,218 @@
+package validate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+// restoredPlays is how many clones show which parts of an episode are random.
+const restoredPlays = 3
+
+// vmTrial is a trial of a package.
+type vmTrial struct {
+	*trial
+	launcher *launch.Launcher
+	memory   memoryWatch
+	// port is where the server was found.
+	port uint16
+	// restored are the episodes of clones.
+	restored []episode.Transcript
+}
+
+func (t *trial) judgeVM(ctx context.Context, target string) {
+	v := &vmTrial{trial: t}
+	var work *workdir.Dir
+	defer func() {
+		if v.launcher != nil {
+			_ = v.launcher.Close() // the next start clears what is left
+		}
+		if work != nil {
+			_ = work.Remove()
+		}
+	}()
+	built := t.check("build", func() report.Check {
+		// A machine that cannot run VMs is told before a build that takes minutes.
+		engine, _, vmmErr := vm.ChooseVMM(ctx, t.Launch.VMM)
+		if vmmErr == nil {
+			t.result.Host = fmt.Sprintf("%s, %s, linux/%s", t.Tool, vmm.Describe(engine), runtime.GOARCH)
+		}
+		dir, err := cache.Dir("packages")
+		if err = cmp.Or(network.Check(), vmmErr, err); err == nil {
+			work, err = workdir.New(dir, "validate-")
+		}
+		if err != nil {
+			return unjudged(err)
+		}
+		return t.checkBuild(ctx, target, work.Path)
+	})
+	if !built {
+		if t.AgainstDocker && t.result.Checks[0].Status == report.Fail && t.Launch.Package == "" {
+			t.result.Docker = report.Fail // it is Docker's own build that failed
+		}
+		return
+	}
+	v.checkVMs(ctx)
+	if v.launcher == nil {
+		return
+	}
+	t.check("memory", v.checkMemory)
+	if t.AgainstDocker {
+		t.check("docker", func() report.Check { return v.checkDocker(ctx) })
+	}
+}
+
+func (v *vmTrial) checkVMs(ctx context.Context) {
+	// The snapshot is taken beside the cold boot, as each takes one CPU for long.
+	var warming sync.WaitGroup
+	var clone, cold *vm.VM
+	var cloneErr error
+	warmCtx, stopWarming := context.WithCancel(ctx)
+	defer func() {
+		stopWarming()
+		warming.Wait()
+		for _, guest := range []*vm.VM{clone, cold} {
+			if guest != nil {
+				_ = guest.Close() // its files go with the launcher's
+			}
+		}
+	}()
+	booted := v.check("boot", func() report.Check {
+		err := v.prepare(ctx)
+		if errors.Is(err, launch.ErrNoCommand) {
+			return failed("Give the Dockerfile a CMD.", "%v", err)
+		} else if err != nil {
+			return unjudged(err)
+		}
+		if !v.Launch.Cold {
+			warming.Go(func() { clone, cloneErr = v.launcher.First(warmCtx, v.output()) })
+		}
+		if cold, err = v.launcher.Boot(ctx, v.output()); launch.IsHostFault(err) {
+			return unjudged(err)
+		} else if err != nil {
+			v.memory.note(err)
+			return failed(seeOutput, "%v", err)
+		}
+		v.port = cold.Server().Port()
+		return passed("the server listens on port %d", v.port)
+	})
+	if !booted {
+		return
+	}
+	server, release := v.use(ctx, cold)
+	defer release()
+	if !v.checkServer(ctx, server, func() string { return v.lastOutput(ctx, cold) }) {
+		return
+	}
+
+	cloned := v.check("snapshot", func() report.Check {
+		if warming.Wait(); v.Launch.Cold {
+			return skipped("--cold takes no snapshot")
+		}
+		return v.checkSnapshot(ctx, clone, cloneErr)
+	})
+	v.check("seed", func() report.Check { return v.checkSeed(ctx, server, v.restored) })
+	if cloned {
+		v.check("variety", func() report.Check { return v.checkFreshVMs(ctx) })
+	}
+}
+
+func (v *vmTrial) prepare(ctx context.Context) (err error) {
+	if v.launcher, err = launch.New(ctx, v.Launch); err != nil {
+		return err
+	}
+	meta, patience := v.launcher.Bundle.Metadata, DefaultTimeout
+	if v.launcher.VMM.Emulated() {
+		patience *= 3
+	}
+	v.Timeout, v.result.Name = cmp.Or(v.Timeout, patience), meta.EnvName
+	v.setPlan(meta.Probe)
+	return nil
+}
+
+func (v *vmTrial) output() vm.Output {
+	lines := terminal.NewLines(func(line string) { v.Launch.Log.Debug(line) })
+	return vm.Output{Stdout: lines, Stderr: lines}
+}
+
+func (v *vmTrial) lastOutput(ctx context.Context, guest *vm.VM) string {
+	ctx, cancel := context.WithTimeout(ctx, v.Timeout)
+	defer cancel()
+	guest.Flush(ctx)
+	return guest.LastOutput()
+}
+
+// use returns a guest's server, and follows its memory until release destroys it.
+func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ episode.Server, release func()) {
+	server := episode.Server{Client: openenv.NewDialClient(guest.Dial), Life: guest.Life(), Timeout: v.Timeout}
+	stop := v.memory.follow(ctx, guest, v.Timeout)
+	return server, func() {
+		stop()
+		server.Close()
+		_ = guest.Close() // its files go with the launcher's
+	}
+}
+
+func (v *vmTrial) checkSnapshot(ctx context.Context, clone *vm.VM, err error) report.Check {
+	const remedy = "Move work that cannot be copied, such as opening connections, from import time into reset. Until then, use --cold."
+	var warnings []string
+	for i := range restoredPlays {
+		if i > 0 {
+			clone, err = v.launcher.Next(ctx, v.output())
+		}
+		if launch.IsHostFault(err) {
+			return unjudged(err)
+		} else if err != nil {
+			return failed(remedy, "%v", err)
+		}
+		server, release := v.use(ctx, clone)
+		turns := v.replay(ctx, server)
+		v.restored, warnings = append(v.restored, turns), clone.Warnings()
+		output := v.lastOutput(ctx, clone)
+		if release(); broken(turns) {
+			c := failed(remedy, "%s", compare(v.played, "a cold VM", v.restored, "a restored one").outcome)
+			c.Output = cmp.Or(c.Output, output)
+			return c
+		}
+	}
+	c := compare(v.played, "a cold VM", v.restored, "every restored one")
+	if len(c.values) > 0 {
+		warnings = append(warnings, some(c.values, "\n")+"\nA choice that is made at start-up is the same in every clone")
+	}
+	if len(warnings) > 0 {
+		return warned(remedy, "%s", strings.Join(warnings, "\n"))
+	}
+	return passed("%d restored VMs played as the cold one did%s", len(v.restored), c.aside())
+}
+
+func (v *vmTrial) checkFreshVMs(ctx context.Context) report.Check {
+	var byVM [][]any
+	for range varietyVMs {
+		guest, err := v.launcher.Next(ctx, v.output())
+		if err != nil {
+			return failed(seeOutput, "%v", err)
+		}
+		server, release := v.use(ctx, guest)
+		observations, err := v.unseededResets(ctx, server)
+		if release(); err != nil {
+			return warned(seeOutput, "a later reset failed, so episodes could not be compared: %v", err)
+		}
+		byVM = append(byVM, observations)
+	}
+	return checkVariety(byVM)
+}

@@ -1,0 +1,51 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/kernels"
+)
+
+// legacyPythonLibs are where a package of format 1.0, which does not say, may have Python.
+var legacyPythonLibs = []string{"/usr/lib/python3.*", "/usr/local/lib/python3.*", "/opt/*/lib/python3.*", "/root/.local/share/uv/python/*/lib/python3.*"}
+
+const kernelReplaced = "The package's own kernel cannot start openenvvm's init and overlay here, so the default kernel is used instead"
+
+// bootLegacy tries the package's own kernel first. Nothing short of booting it
+// tells whether it has ACPI, an initramfs and overlayfs.
+func (t *Template) bootLegacy(ctx context.Context, output Output) (*VM, error) {
+	if !t.kernelUnfit.Load() {
+		patience := 30 * time.Second
+		if t.config.VMM.Emulated() {
+			patience *= 3
+		}
+		trying, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		v, err := t.boot(trying, t.path(bundle.KernelFile), "", output)
+		var exit *ExitError
+		if err == nil || ctx.Err() != nil || errors.As(err, &exit) {
+			return v, err
+		}
+		t.config.Log.Debugf("With the package's own kernel: %v", err)
+		t.kernelUnfit.Store(true)
+	}
+	t.warnOnce(kernelReplaced)
+	dir, err := kernel.Default(ctx, t.config.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}})
+	if err != nil {
+		return nil, fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache, and takes --base-image for a mirror", err)
+	}
+	v, err := t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), output)
+	if err == nil {
+		v.warn(kernelReplaced)
+	}
+	return v, err
+}
