@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/openenvvm/openenvvm/internal/report"
 )
 
 func TestRestoredPythonsDrawTheirOwnNumbersUnlessSeeded(t *testing.T) {
@@ -53,6 +55,7 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 	} {
 		t.Run(env.name, func(t *testing.T) {
 			t.Parallel()
+			verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", patience().String())
 			url := vmCommand(t, "run", env.path(t), "--egress", "none").start().url()
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
 			p := startPool(t, env, "--egress", "none")

@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func buildRemedy(err error, text []byte) string {
 		return "\nThis engine has no bridge network; pass --build-network host."
 	case regexp.MustCompile(`(?i)certificate.verif|UnknownIssuer|self.signed|issuer certificate`).MatchString(failed.Output):
 		return "\nIf a proxy signs the network's certificates, pass its own with --ca-cert."
-	case strings.Contains(failed.Step, "uv ") && regexp.MustCompile(`(?i)lockfile|uv\.lock|Failed to download`).MatchString(failed.Output):
+	case bytes.Contains(text, []byte("uv ")) && regexp.MustCompile(`(?i)lockfile|uv\.lock|Failed to download`).MatchString(failed.Output):
 		return "\nIf uv.lock is stale, or names hosts that cannot be reached, pass --ignore-lock."
 	case strings.Contains(failed.Message, "parse error") && regexp.MustCompile(`<<-?["']?\w`).Match(text):
 		return "\nIf that line is in a heredoc, this engine is too old for them; use Docker 23 or later."

@@ -5,8 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io/fs"
 	"net"
 	"os"
+	"path"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/docker/docker/api/types/build"
@@ -163,5 +167,18 @@ func memoryFiles(contents map[string][]byte) fsutil.FS {
 		// The engine takes a file whose size and time are unchanged to be unchanged.
 		files.Add(name, &fstypes.Stat{Mode: 0o644, ModTime: int64(crc32.ChecksumIEEE(data)>>1) * int64(time.Second)}, data)
 	}
-	return files
+	return flatFiles{files}
+}
+
+// flatFiles mends staticfs, which takes every name that starts with a target to lie below it.
+type flatFiles struct{ fsutil.FS }
+
+func (f flatFiles) Walk(ctx context.Context, target string, visit fs.WalkDirFunc) error {
+	target = strings.TrimPrefix(path.Clean("/"+filepath.ToSlash(target)), "/")
+	return f.FS.Walk(ctx, "", func(name string, entry fs.DirEntry, err error) error {
+		if target != "" && name != target {
+			return nil
+		}
+		return visit(name, entry, err)
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	control "github.com/moby/buildkit/api/services/control"
@@ -116,7 +117,8 @@ func (t *trace) failure(message string) error {
 // stepName shortens a step, which may be a whole script, to part of a line.
 func stepName(vertex *control.Vertex) string {
 	const limit = 100
-	name := []rune(strings.Join(strings.Fields(terminal.Clean(vertex.Name)), " "))
+	words := slices.DeleteFunc(strings.Fields(terminal.Clean(vertex.Name)), func(word string) bool { return strings.HasPrefix(word, "--mount=") })
+	name := []rune(strings.Join(words, " "))
 	if len(name) > limit {
 		return string(name[:limit]) + "..."
 	}

@@ -49,6 +49,7 @@ func run() error {
 		{"mounting the root disk", mountRoot},
 		{"mounting /proc, /sys and /dev", func() error { return mountSystem(boot.Spec) }},
 		{"configuring the network", func() error { return configureNetwork(boot.Spec) }},
+		{"locking the kernel's settings", lockKernelSettings},
 		{"writing /etc", func() error { return writeEtc(boot.Spec) }},
 		{"installing the Python hook", func() error { return installHook(boot.PythonLibs) }},
 		{"mounting the volumes", func() error { return mountVolumes(boot.Mounts) }},

@@ -24,7 +24,9 @@ func mountSystem(spec agent.Spec) error {
 		mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,gid=5,mode=620,ptmxmode=666"),
 		mount("shm", "/dev/shm", "tmpfs", safe, "mode=1777"),
 	)
-	if err == nil && !spec.Legacy {
+	if spec.Legacy {
+		err = errors.Join(err, os.MkdirAll("/sys", 0o755))
+	} else if err == nil {
 		err = mount("sysfs", "/sys", "sysfs", safe|unix.MS_RDONLY, "")
 	}
 	if err != nil {
@@ -45,6 +47,21 @@ func mountSystem(spec agent.Spec) error {
 		err = errors.Join(err, os.Symlink(target, "/dev/"+name))
 	}
 	return err
+}
+
+// lockKernelSettings does as Docker does. Some of them name programs, which the
+// kernel would run with more privileges than the image's root has.
+func lockKernelSettings() error {
+	for _, path := range []string{"/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"} {
+		err := unix.Mount(path, path, "", unix.MS_BIND, "")
+		if err == nil {
+			err = unix.Mount("", path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, "")
+		}
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	return nil
 }
 
 // writeEtc writes the files that Docker gives every container.

@@ -75,6 +75,9 @@ func (s Source) download(ctx context.Context, dir string, detail func(string)) e
 			continue
 		}
 		downloads.Go(func() error {
+			if !filepath.IsLocal(file.Path) {
+				return fmt.Errorf("the name %q leads out of the Space", file.Path)
+			}
 			if file.LFS != nil {
 				detail(fmt.Sprintf("%s (%s)", file.Path, units.BytesSize(float64(file.Size))))
 			}
@@ -89,9 +92,6 @@ func (s Source) download(ctx context.Context, dir string, detail func(string)) e
 }
 
 func (f spaceFile) write(dir string, body io.Reader) (err error) {
-	if !filepath.IsLocal(f.Path) {
-		return errors.New("the name leads out of the Space")
-	}
 	path := filepath.Join(dir, f.Path)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err

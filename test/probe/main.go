@@ -28,6 +28,10 @@ func main() {
 		}()
 		time.Sleep(time.Second)
 		serve(args[0])
+	case "faulty":
+		serveFaulty(args[0])
+	case "survey":
+		survey()
 	case "exit":
 		fmt.Println("about to exit")
 		log.Println("\x1b]0;title\x07\x1b[31mlast words\x1b[0m")
