@@ -10,9 +10,11 @@ import (
 	"github.com/openenvvm/openenvvm/internal/report"
 )
 
+// draws has the next number of each generator in each process.
+type draws = map[string]struct{ Unseeded, Seeded map[string]float64 }
+
 func TestRestoredPythonsDrawTheirOwnNumbersUnlessSeeded(t *testing.T) {
 	t.Parallel()
-	type draws = map[string]struct{ Unseeded, Seeded map[string]float64 }
 	pkg := generators.path(t)
 	first := vmCommand(t, "run", pkg).start()
 	a := get[draws](t, first.url()+"/draw")

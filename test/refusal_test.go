@@ -112,9 +112,11 @@ func TestBadFlagsAreExplained(t *testing.T) {
 }
 
 // smallDisk returns a folder on a file system of 4 MiB.
-func smallDisk(t *testing.T) string {
+func smallDisk(t *testing.T) string { return diskOf(t, "4m") }
+
+func diskOf(t *testing.T, size string) string {
 	dir := t.TempDir()
-	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=4m"))
+	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
 	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	return dir
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -21,6 +22,8 @@ type app struct {
 	log    *logrus.Logger
 	// hurry ends at the second signal, where the command's context ends at the first.
 	hurry context.Context
+	// stop does what the first signal does.
+	stop context.CancelCauseFunc
 }
 
 func main() {
@@ -30,7 +33,9 @@ func main() {
 
 func execute() int {
 	ctx, hurry := watchSignals()
-	a := &app{screen: terminal.NewScreen(os.Stderr), hurry: hurry}
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	a := &app{screen: terminal.NewScreen(os.Stderr), hurry: hurry, stop: stop}
 	a.log = newLogger(a.screen)
 
 	err := newRootCommand(a).ExecuteContext(ctx)
@@ -38,10 +43,10 @@ func execute() int {
 	if err == nil {
 		return 0
 	}
-	var stop stopSignal
-	if errors.As(context.Cause(ctx), &stop) {
+	var received stopSignal
+	if errors.As(context.Cause(ctx), &received) {
 		a.log.Error("interrupted; nothing was left half-made, so the command can be run again")
-		return 128 + int(stop)
+		return 128 + int(received)
 	}
 	if isDiskFull(err) {
 		err = fmt.Errorf("%w\nThe disk is full. Free some space, or use another disk for --output or OPENENVVM_CACHE", err)
@@ -55,7 +60,7 @@ func execute() int {
 }
 
 func newRootCommand(a *app) *cobra.Command {
-	var verbose bool
+	var verbose, attached bool
 	root := &cobra.Command{
 		Use:   "openenvvm",
 		Short: "Run OpenEnv environments as microVMs",
@@ -68,9 +73,16 @@ func newRootCommand(a *app) *cobra.Command {
 			if verbose {
 				a.log.SetLevel(logrus.DebugLevel)
 			}
+			if attached {
+				go func() {
+					_, _ = io.Copy(io.Discard, os.Stdin)
+					a.stop(stopSignal(syscall.SIGHUP))
+				}()
+			}
 		},
 	}
 	root.PersistentFlags().BoolVar(&verbose, "verbose", false, "show build output, and what each step takes")
+	root.PersistentFlags().BoolVar(&attached, "attached", false, "stop when standard input closes, as it does when a parent process dies")
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(newConvertCommand(a), newRunCommand(a), newPoolCommand(a), newValidateCommand(a))

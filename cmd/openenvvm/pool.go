@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 )
 
@@ -20,7 +21,8 @@ type poolFlags struct {
 	runFlags
 	size, max                               int
 	queueTimeout, idleTimeout, drainTimeout time.Duration
-	fresh, token                            string
+	fresh, token, quota                     string
+	quotaBytes                              int64
 	requireReset, noAuth                    bool
 }
 
@@ -54,6 +56,7 @@ The first signal stops new sessions and lets the others finish. A second ends th
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", time.Minute, "how long sessions may go on after a signal")
 	flags.StringVar(&f.fresh, "fresh", "connection", "the `event` that brings a new VM: connection or reset")
 	flags.BoolVar(&f.requireReset, "require-reset", false, "refuse a step in a session that was never reset")
+	flags.StringVar(&f.quota, "checkpoint-quota", "10GiB", "the `size` that checkpoints may take on disk")
 	flags.StringVar(&f.token, "token", "", "the `token` that clients must send (default $"+tokenVariable+")")
 	flags.BoolVar(&f.noAuth, "no-auth", false, "serve beyond loopback with no token")
 	f.register(cmd)
@@ -66,7 +69,10 @@ func (f *poolFlags) settle(cmd *cobra.Command) error {
 	if !f.noAuth {
 		f.token = strings.TrimSpace(cmp.Or(f.token, os.Getenv(tokenVariable)))
 	}
-	switch {
+	var badQuota error
+	switch f.quotaBytes, badQuota = units.RAMInBytes(f.quota); {
+	case badQuota != nil:
+		return fmt.Errorf("--checkpoint-quota is %q; write a size such as 10GiB", f.quota)
 	case f.size < 0:
 		return fmt.Errorf("--size is %d; give 0 or more", f.size)
 	case given("max") && f.max < 1:

@@ -32,7 +32,7 @@ func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) 
 
 	p := pool.New(launcher, pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
-		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset,
+		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, CheckpointQuota: f.quotaBytes,
 		Stdout: a.screen.Beside(os.Stdout), Stderr: a.screen, Log: a.log,
 	})
 	front := gateway.New(p, gateway.Config{Token: f.token, StallTimeout: f.idleTimeout, Log: a.log})

@@ -106,10 +106,10 @@ func (c *Client) SetClock(ctx context.Context) error {
 
 // Refresh makes a restored guest's random numbers its own. A warning names the
 // processes for which that could not be done.
-func (c *Client) Refresh(ctx context.Context) (warning string, err error) {
+func (c *Client) Refresh(ctx context.Context, scope Scope) (warning string, err error) {
 	entropy := make([]byte, EntropySize)
 	rand.Read(entropy)
-	text, err := c.call(ctx, KindRefresh, entropy)
+	text, err := c.call(ctx, KindRefresh, append([]byte{byte(scope)}, entropy...))
 	return string(text), err
 }
 

@@ -24,7 +24,7 @@ const (
 	KindHello   Kind = iota + 1 // token; makes this the control connection
 	KindDial                    // token and address; after the reply the connection is the server's
 	KindClock                   // nanoseconds since 1970
-	KindRefresh                 // entropy; reseeds the kernel and Python, and replies with any warning
+	KindRefresh                 // a Scope and entropy; reseeds the kernel and Python, and replies with any warning
 	KindStatus                  // replies with a Status
 	KindPrepare                 // readies the guest for a snapshot, replies with any warning, and ends the connection
 	KindStop                    // sends the stop signal
@@ -35,6 +35,18 @@ const (
 	KindStdout
 	KindStderr
 	KindExit // an Exit
+)
+
+// Scope says which of Python's generators a refresh reseeds. The kernel's and OpenSSL's always are.
+type Scope byte
+
+// The scopes.
+const (
+	// ReseedUnseeded, for a restored warm snapshot, leaves those that were seeded on purpose.
+	ReseedUnseeded Scope = iota
+	// ReseedAll and ReseedNone are for forks.
+	ReseedAll
+	ReseedNone
 )
 
 // Status is a look at a guest.

@@ -53,6 +53,10 @@ func (g *Gateway) newAPI() *http.ServeMux {
 		s.Close()
 		return nil, nil
 	}))
+	handle("POST /_vm/sessions/{id}/fork", http.StatusCreated, g.ofSession(g.fork))
+	handle("POST /_vm/sessions/{id}/checkpoints", http.StatusCreated, g.ofSession(g.createCheckpoint))
+	handle("GET /_vm/checkpoints", http.StatusOK, g.listCheckpoints)
+	handle("DELETE /_vm/checkpoints/{id}", http.StatusNoContent, g.deleteCheckpoint)
 	return mux
 }
 
@@ -68,11 +72,21 @@ func (g *Gateway) ofSession(answer func(http.ResponseWriter, *http.Request, *poo
 }
 
 func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, error) {
-	if err := g.decode(w, r, &struct{}{}); err != nil {
+	request := struct {
+		Checkpoint *string
+		Reseed     bool
+	}{Reseed: true}
+	err := g.decode(w, r, &request)
+	if err != nil {
 		return nil, err
 	}
 	s := g.pool.NewSession(pool.ByURL)
-	if err := s.Start(r.Context()); err != nil {
+	if request.Checkpoint != nil {
+		err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
+	} else {
+		err = s.Start(r.Context())
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"syscall"
 
+	"github.com/openenvvm/openenvvm/internal/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
@@ -37,7 +39,13 @@ func classify(err error) *apiError {
 		return tooLarge(large.Limit)
 	case errors.As(err, &full), errors.Is(err, pool.ErrStopping):
 		return &apiError{http.StatusServiceUnavailable, "capacity", err.Error()}
-	case errors.Is(err, pool.ErrEnded):
+	case errors.Is(err, pool.ErrCold):
+		return &apiError{http.StatusConflict, "not_forkable", err.Error()}
+	case errors.Is(err, checkpoint.ErrUnfit):
+		return &apiError{http.StatusConflict, "checkpoint_unfit", err.Error()}
+	case errors.Is(err, checkpoint.ErrQuota), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return &apiError{http.StatusInsufficientStorage, "no_space", err.Error()}
+	case errors.Is(err, pool.ErrEnded), errors.Is(err, checkpoint.ErrUnknown):
 		return &apiError{http.StatusNotFound, "not_found", err.Error()}
 	case errors.As(err, &lost):
 		return &apiError{http.StatusBadGateway, "session_lost", err.Error()}

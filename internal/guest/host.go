@@ -30,6 +30,9 @@ func newHostLink() *hostLink {
 func (h *hostLink) attach(conn net.Conn) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.conn != nil {
+		_ = h.conn.Close() // it was the parent's, and has no peer in a fork
+	}
 	h.conn = conn
 	h.changed.Broadcast()
 }

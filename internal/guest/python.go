@@ -17,20 +17,27 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
 )
 
 //go:embed reseed.py
 var hook []byte
 
-// These three are repeated in reseed.py.
+// These are repeated in reseed.py. Each scope has a signal, counted from reseedSignal.
 const (
-	prepareSignal = unix.Signal(61)
-	reseedSignal  = unix.Signal(62)
+	prepareSignal = unix.Signal(60)
+	reseedSignal  = unix.Signal(61)
 	answerSocket  = "@openenvvm-reseed"
 )
 
-// answerTimeout allows for a scan of a large heap under emulation.
-const answerTimeout = 60 * time.Second
+const (
+	// answerTimeout allows for a scan of a large heap under emulation.
+	answerTimeout = 60 * time.Second
+	// newcomerTimeout is for a process that an episode started, which may be stopped or
+	// blocked outside Python. It will still reseed before it runs any more of that.
+	newcomerTimeout = 3 * time.Second
+)
 
 // installHook makes every Python of the image load reseed.py as it starts. In
 // the standard library it also reaches venvs that are made later, and needs no
@@ -83,11 +90,9 @@ func newPythons() (*pythons, error) {
 func (p *pythons) prepare() (warning string) {
 	p.hooked = map[int]bool{}
 	var problems []string
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
+	for _, pid := range processes() {
 		switch {
-		case err != nil || !isPython(pid):
+		case !isPython(pid):
 		case hasHook(pid):
 			p.hooked[pid] = true
 		default:
@@ -102,30 +107,39 @@ func (p *pythons) prepare() (warning string) {
 	return strings.Join(append(problems, failures...), "\n")
 }
 
-func (p *pythons) reseed() (warning string, err error) {
-	silent, failures := p.ask(reseedSignal)
+func (p *pythons) reseed(scope agent.Scope) (warning string, err error) {
+	var newcomers []int
+	if scope != agent.ReseedUnseeded {
+		newcomers = slices.DeleteFunc(processes(), func(pid int) bool {
+			_, known := p.hooked[pid]
+			return known || !hasHook(pid) || !isPython(pid) // a Go program catches every signal
+		})
+	}
+	silent, failures := p.ask(reseedSignal+unix.Signal(scope), newcomers...)
 	if len(silent) > 0 {
 		return "", fmt.Errorf("%s did not reseed within %v", describe(silent[0]), answerTimeout)
 	}
 	return strings.Join(failures, "\n"), nil
 }
 
-// ask signals the hooked processes, and waits for those that are known to answer.
-func (p *pythons) ask(signal unix.Signal) (silent []int, failures []string) {
-	waiting := map[int]bool{}
-	for pid, answers := range p.hooked {
+// ask signals the hooked processes and any newcomers, and waits for those that may answer.
+func (p *pythons) ask(signal unix.Signal, newcomers ...int) (silent []int, failures []string) {
+	waiting, began := map[int]bool{}, time.Now()
+	for _, pid := range slices.AppendSeq(slices.Clone(newcomers), maps.Keys(p.hooked)) {
 		// Handlers run in the main thread, which may be asleep. The signal would
 		// kill a process that has become another program, hence the check.
-		if hasHook(pid) && unix.Tgkill(pid, pid, signal) == nil && answers {
+		if answers, known := p.hooked[pid]; hasHook(pid) && unix.Tgkill(pid, pid, signal) == nil && (answers || !known) {
 			waiting[pid] = true
 		}
 	}
 	text, control := make([]byte, 1024), make([]byte, unix.CmsgSpace(unix.SizeofUcred))
-	for deadline := time.Now().Add(answerTimeout); len(waiting) > 0 && time.Now().Before(deadline); {
+	for len(waiting) > 0 && time.Since(began) < answerTimeout {
 		_ = p.answers.SetReadDeadline(time.Now().Add(time.Second))
 		n, controlSize, _, _, err := p.answers.ReadMsgUnix(text, control)
 		if err != nil {
-			maps.DeleteFunc(waiting, func(pid int, _ bool) bool { return !hasHook(pid) })
+			maps.DeleteFunc(waiting, func(pid int, _ bool) bool {
+				return !hasHook(pid) || slices.Contains(newcomers, pid) && time.Since(began) > newcomerTimeout
+			})
 			continue
 		}
 		if pid := sender(control[:controlSize]); waiting[pid] && n > 0 && text[0] == byte(signal) {
@@ -150,6 +164,16 @@ func sender(control []byte) int {
 	return int(credentials.Pid)
 }
 
+func processes() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 func isPython(pid int) bool {
 	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 	if name := filepath.Base(program); strings.HasPrefix(name, "python") || strings.HasPrefix(name, "pypy") {
@@ -160,14 +184,14 @@ func isPython(pid int) bool {
 }
 
 func hasHook(pid int) bool {
-	const both = 1<<(prepareSignal-1) | 1<<(reseedSignal-1)
+	const signals = 0b1111 << (prepareSignal - 1)
 	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
 	_, rest, found := bytes.Cut(status, []byte("SigCgt:\t"))
 	if !found || len(rest) < 16 || bytes.Contains(status, []byte("State:\tZ")) {
 		return false
 	}
 	caught, _ := strconv.ParseUint(string(rest[:16]), 16, 64)
-	return caught&both == both
+	return caught&signals == signals
 }
 
 func describe(pid int) string {

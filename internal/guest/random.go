@@ -46,9 +46,9 @@ func (r *randomness) seedKernel(entropy []byte) error {
 
 func (r *randomness) prepare() (warning string) { return r.python.prepare() }
 
-func (r *randomness) refresh(entropy []byte) (warning string, err error) {
+func (r *randomness) refresh(scope agent.Scope, entropy []byte) (warning string, err error) {
 	if err := r.seedKernel(entropy); err != nil {
 		return "", err
 	}
-	return r.python.reseed()
+	return r.python.reseed(scope)
 }

@@ -2,7 +2,8 @@
 
 Python loads this as `sitecustomize`. It notes which generators were seeded from
 the system's entropy, and seeds those again when the agent signals after a
-restore. A generator that was seeded on purpose keeps its stream.
+restore. A generator that was seeded on purpose keeps its stream, unless the
+clone is a fork that is to go its own way.
 
 It runs at the start of every Python in the guest, back to 3.7, so it imports
 next to nothing until it is needed.
@@ -20,9 +21,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# These three are repeated in python.go.
-PREPARE_SIGNAL = 61
-RESEED_SIGNAL = 62
+# These are repeated in python.go.
+SIGNALS = PREPARE, RESEED_UNSEEDED, RESEED_ALL, RESEED_NONE = 60, 61, 62, 63
 ANSWER_SOCKET = "\0openenvvm-reseed"
 
 # How many recent states or seeds are remembered, so that memory stays flat.
@@ -45,6 +45,7 @@ class Stdlib:
         self.seed = seed = random.Random.seed
         getstate, setstate = random.Random.getstate, random.Random.setstate
         self.unseeded: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.all: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # Libraries save the state, seed for a moment and put the state back.
         saved_states: dict[int, None] = {}
 
@@ -74,6 +75,7 @@ class Stdlib:
         os.register_at_fork(after_in_child=lambda: self.note(shared, True))
 
     def note(self, generator: Any, from_entropy: bool) -> None:
+        self.all[id(generator)] = generator
         if from_entropy:
             self.unseeded[id(generator)] = generator
         else:
@@ -82,8 +84,8 @@ class Stdlib:
     def prepare(self) -> None:
         pass
 
-    def reseed(self) -> None:
-        for generator in list(self.unseeded.values()):
+    def reseed(self, everything: bool) -> None:
+        for generator in list((self.all if everything else self.unseeded).values()):
             self.seed(generator)
 
 
@@ -93,6 +95,8 @@ class Numpy:
     def __init__(self, bit_generator: Any) -> None:
         self.module = bit_generator
         self.drawn: dict[int, None] = {}
+        # All that existed at the snapshot, and those of them that came from entropy.
+        self.frozen: list[Any] = []
         self.sequences: list[Any] = []
         self.generators: list[Any] = []
         # Entropy drawn here ends in this mark, so no list of it has to grow.
@@ -123,17 +127,16 @@ class Numpy:
                 twister.random_raw(624, output=False)
         return keys
 
-    def prepare(self) -> None:
+    def find(self) -> list[Any]:
+        """Return the generators and seeds that the collector has not been told to leave alone."""
         import gc
 
-        random = sys.modules["numpy.random"]
-        kinds = (self.module.BitGenerator, self.module.SeedSequence, random.RandomState)
-        was_frozen = gc.get_freeze_count() > 0
-        gc.unfreeze()
-        found = [item for item in gc.get_objects() if issubclass(type(item), kinds)]
-        if was_frozen:
-            gc.freeze()
+        kinds = (self.module.BitGenerator, self.module.SeedSequence, sys.modules["numpy.random"].RandomState)
+        return [item for item in gc.get_objects() if issubclass(type(item), kinds)]
 
+    def prepare(self) -> None:
+        random = sys.modules["numpy.random"]
+        self.frozen = found = self.find()
         bit_generators = [item for item in found if isinstance(item, self.module.BitGenerator)]
         self.generators = [item for item in bit_generators if self.from_entropy(item._seed_seq)]
         legacy = [item for item in bit_generators if item._seed_seq is None and isinstance(item, random.MT19937)]
@@ -143,16 +146,25 @@ class Numpy:
 
         owned = {id(item._seed_seq) for item in self.generators}
         self.sequences = [item for item in found if self.from_entropy(item) and id(item) not in owned]
+        self.drop_spare_normals(found, self.generators)
+
+    def drop_spare_normals(self, found: list[Any], generators: list[Any]) -> None:
+        """A RandomState keeps the second of each pair of normal numbers for later."""
         for item in found:
-            # A RandomState keeps the second of each pair of normal numbers for later.
-            if isinstance(item, random.RandomState) and item._bit_generator in self.generators:
+            if isinstance(item, sys.modules["numpy.random"].RandomState) and item._bit_generator in generators:
                 if item.get_state(legacy=False)["has_gauss"]:
                     item.standard_normal()
 
-    def reseed(self) -> None:
-        for sequence in self.sequences:
+    def reseed(self, everything: bool) -> None:
+        sequences, generators = self.sequences, self.generators
+        if everything:
+            found = self.frozen + self.find()
+            sequences = [item for item in found if isinstance(item, self.module.SeedSequence)]
+            generators = [item for item in found if isinstance(item, self.module.BitGenerator)]
+            self.drop_spare_normals(found, generators)
+        for sequence in sequences:
             sequence.__init__(spawn_key=sequence.spawn_key, pool_size=sequence.pool_size)
-        for generator in self.generators:
+        for generator in generators:
             generator.__init__()
 
 
@@ -174,8 +186,8 @@ class Torch:
     def prepare(self) -> None:
         pass
 
-    def reseed(self) -> None:
-        if self.generator.initial_seed() == self.entropy:
+    def reseed(self, everything: bool) -> None:
+        if everything or self.generator.initial_seed() == self.entropy:
             # Its own seed() may read a generator that was opened before the snapshot.
             self.entropy = int.from_bytes(os.urandom(7), "big")
             self.generator.manual_seed(self.entropy)
@@ -226,14 +238,22 @@ class Finder:
 
 
 def on_signal(number: int, _frame: Any) -> None:
+    import gc
+
     failure = ""
-    for follower in followers:
+    if number == PREPARE:
+        gc.unfreeze()
+        gc.collect()
+    for follower in followers if number != RESEED_NONE else []:
         try:
-            follower.prepare() if number == PREPARE_SIGNAL else follower.reseed()
+            follower.prepare() if number == PREPARE else follower.reseed(number == RESEED_ALL)
         except Exception as error:  # it would otherwise surface in the program, anywhere
             failure = repr(error)
+    if number == PREPARE:
+        # A collection writes to every object, so each clone would copy the whole heap.
+        gc.freeze()
     # OpenSSL keeps a generator too, and clones must not send the same TLS secrets.
-    if number == RESEED_SIGNAL and "_ssl" in sys.modules:
+    if number != PREPARE and "_ssl" in sys.modules:
         sys.modules["_ssl"].RAND_add(os.urandom(32), 32)
 
     import _socket
@@ -267,7 +287,7 @@ def install() -> None:
             follow(sys.modules[name])
     sys.meta_path.insert(0, Finder())
     try:
-        for number in (PREPARE_SIGNAL, RESEED_SIGNAL):
+        for number in SIGNALS:
             _signal.signal(number, on_signal)
     except ValueError:
         pass  # a subinterpreter

@@ -70,7 +70,7 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 	case agent.KindClock:
 		return nil, setClock(int64(binary.BigEndian.Uint64(payload)))
 	case agent.KindRefresh:
-		warning, err := s.random.refresh(payload)
+		warning, err := s.random.refresh(agent.Scope(payload[0]), payload[1:])
 		return []byte(warning), err
 	case agent.KindStatus:
 		status, err := readStatus()

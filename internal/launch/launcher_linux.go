@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -25,6 +26,7 @@ const restoreTimeout = 3 * time.Minute
 type Launcher struct {
 	Bundle *bundle.Bundle
 	VMM    vmm.VMM
+	Fit    vm.Fit
 
 	options  Options
 	template *vm.Template
@@ -56,7 +58,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 		return nil, err
 	}
 	var why string
-	if l.VMM, why, err = vm.ChooseVMM(ctx, options.VMM); err != nil {
+	if l.VMM, why, err = vm.ChooseVMM(options.VMM); err != nil {
 		return nil, err
 	}
 	if l.VMM.Emulated() {
@@ -78,7 +80,8 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	if l.template, err = vm.NewTemplate(ctx, config); err != nil {
 		return nil, err
 	}
-	return l, nil
+	l.Fit, err = l.template.Fit()
+	return l, err
 }
 
 // Close releases the snapshot and removes the launcher's files.
@@ -101,16 +104,13 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	if l.options.Cold {
 		return l.Boot(ctx, output)
 	}
-	key, err := l.template.Key()
-	if err != nil {
-		return nil, err
-	}
-	key = cache.Key(key, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
+	key := cache.Key(l.Fit, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
 	builder := snapshot.Builder{
 		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
 		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
 	}
 	for {
+		var err error
 		if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
 			return nil, err
 		}
@@ -139,9 +139,17 @@ func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	if l.options.Cold {
 		return l.Boot(ctx, output)
 	}
+	return l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
+}
+
+// TempDir makes a folder to capture a VM into. The caller removes it.
+func (l *Launcher) TempDir() (string, error) { return l.template.TempDir("fork-") }
+
+// Restore starts a VM from the snapshot or the capture in dir.
+func (l *Launcher) Restore(ctx context.Context, dir string, scope agent.Scope, output vm.Output) (*vm.VM, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("the VM did not answer within %v", restoreTimeout))
 	defer cancel()
-	guest, err := l.template.Restore(ctx, l.snapshot.Dir, output)
+	guest, err := l.template.Restore(ctx, dir, scope, output)
 	if err != nil {
 		return nil, fmt.Errorf("restoring the snapshot: %w", err)
 	}

@@ -74,7 +74,7 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 		return err
 	})
 	if err == nil {
-		err = redirectTCP(rules)
+		err = redirectTCP(rules, n.link.Gateway)
 		// Closing waits for the kernel to tidy up, which the guest need not.
 		n.users.Go(func() { _ = rules.CloseLasting() })
 	}
@@ -85,12 +85,22 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 }
 
 // redirectTCP hands every connection that the guest opens to the relay's port.
-func redirectTCP(rules *nftables.Conn) error {
+func redirectTCP(rules *nftables.Conn, gateway netip.Addr) error {
 	table := rules.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "openenvvm"})
 	chain := rules.AddChain(&nftables.Chain{
 		Table: table, Name: "egress", Type: nftables.ChainTypeNAT,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
 	})
+	// A fork's first packet on the connection that it inherited looks new too, but has an ACK.
+	const addressOffset, flagsOffset, ack = 16, 13, 0x10
+	rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: addressOffset, Len: 4},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: gateway.AsSlice()},
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{ack}, Xor: []byte{0}},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{ack}},
+		&expr.Verdict{Kind: expr.VerdictAccept},
+	}})
 	rules.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
 		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{unix.IPPROTO_TCP}},

@@ -143,13 +143,18 @@ func (n *Namespace) Start(cmd *exec.Cmd) error {
 	return n.do(cmd.Start)
 }
 
-// Dial connects to a TCP port of the guest.
-func (n *Namespace) Dial(ctx context.Context, port uint16) (net.Conn, error) {
-	var inside int
-	err := n.do(func() (err error) {
-		inside, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+// socket returns a new TCP socket of the namespace.
+func (n *Namespace) socket() (fd int, err error) {
+	err = n.do(func() (err error) {
+		fd, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		return err
 	})
+	return fd, err
+}
+
+// Dial connects to a TCP port of the guest.
+func (n *Namespace) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	inside, err := n.socket()
 	if err != nil {
 		return nil, err
 	}

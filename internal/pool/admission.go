@@ -74,6 +74,24 @@ func (p *Pool) admit(ctx context.Context, s *Session) error {
 	return p.full()
 }
 
+// reserve returns count new sessions that have places, if there are that many
+// now. It does not queue, since forks that each held some places could wait for ever.
+func (p *Pool) reserve(count int) (sessions []*Session, err error) {
+	defer p.trimStandby()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.phase == Draining {
+		return nil, ErrStopping
+	} else if count > p.limit-len(p.sessions) {
+		return nil, fmt.Errorf("there is no room for %d more: %w", count, p.full())
+	}
+	for i := range count {
+		sessions = append(sessions, p.NewSession(ByURL))
+		p.place(sessions[i])
+	}
+	return sessions, nil
+}
+
 func (p *Pool) full() error {
 	p.metrics.fail(causeCapacity)
 	return &FullError{Active: len(p.sessions), Max: p.limit}

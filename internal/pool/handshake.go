@@ -55,7 +55,7 @@ func (g *instance) connect(ctx context.Context, a *Attachment) error {
 	if err != nil {
 		return err
 	}
-	g.adopt(conn, target.Path, a)
+	g.adopt(conn, target.Path, a, true)
 	return nil
 }
 

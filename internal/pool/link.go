@@ -34,9 +34,10 @@ type link struct {
 
 	mu      sync.Mutex
 	waiting []answerFunc
-	// listener gets what no request asked for. It is nil until a client has had the link.
-	listener *Attachment
-	err      error
+	// listener gets what no request asked for. hadClient says that the link has had one, here or in a parent.
+	listener  *Attachment
+	hadClient bool
+	err       error
 }
 
 // answerFunc gets a reply, or the reason why none will come.
@@ -53,8 +54,8 @@ func (g *instance) dial(ctx context.Context, target *url.URL, header http.Header
 }
 
 // adopt makes conn the instance's link.
-func (g *instance) adopt(conn *socket.Conn, path string, listener *Attachment) {
-	l := &link{conn: conn, path: path, listener: listener, ended: make(chan struct{})}
+func (g *instance) adopt(conn *socket.Conn, path string, listener *Attachment, used bool) {
+	l := &link{conn: conn, path: path, listener: listener, hadClient: used, ended: make(chan struct{})}
 	g.link = l
 	go func() {
 		defer context.AfterFunc(g.vm.Life(), conn.Close)()
@@ -83,7 +84,7 @@ func (g *instance) openAhead(ctx context.Context) bool {
 	if err != nil {
 		return false
 	}
-	g.adopt(conn, "/ws", nil)
+	g.adopt(conn, "/ws", nil, false)
 	text, err := g.link.exchange(ctx, []byte(`{"type":"state"}`))
 	var reply struct {
 		Type string
@@ -141,13 +142,13 @@ func (l *link) failure() error {
 func (l *link) listen(a *Attachment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.listener = a
+	l.listener, l.hadClient = a, true
 }
 
 func (l *link) used() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.listener != nil
+	return l.hadClient
 }
 
 // send calls answer exactly once. A message that is cut short by ctx ends the link.

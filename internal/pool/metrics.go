@@ -25,10 +25,10 @@ const (
 )
 
 type metrics struct {
-	registry          *prometheus.Registry
-	started, failures *prometheus.CounterVec
-	expired, unreset  prometheus.Counter
-	wait, reset, step prometheus.Histogram
+	registry                 *prometheus.Registry
+	started, failures        *prometheus.CounterVec
+	expired, unreset         prometheus.Counter
+	wait, reset, step, pause prometheus.Histogram
 }
 
 func newMetrics(p *Pool) *metrics {
@@ -51,6 +51,7 @@ func newMetrics(p *Pool) *metrics {
 	m.wait = histogram("time_to_vm_seconds", "Time from having a place to having a running VM.")
 	m.reset = histogram("reset_seconds", "Time that the server took over a reset on a socket.")
 	m.step = histogram("step_seconds", "Time that the server took over a step or a tool call.")
+	m.pause = histogram("fork_pause_seconds", "Time that a VM was paused for a fork or a checkpoint.")
 
 	m.started = factory.NewCounterVec(prometheus.CounterOpts{Name: "sessions_total", Help: "Sessions that were given a place."}, []string{"kind"})
 	m.failures = factory.NewCounterVec(prometheus.CounterOpts{Name: "failures_total", Help: "Refused sessions and lost episodes."}, []string{"cause"})

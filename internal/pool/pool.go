@@ -14,6 +14,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/launch"
 )
 
@@ -32,6 +33,8 @@ type Config struct {
 	FreshOnReset bool
 	// RequireReset refuses a step in a session that was never reset.
 	RequireReset bool
+	// CheckpointQuota is how many bytes the checkpoints may take on disk.
+	CheckpointQuota int64
 
 	// Stdout and Stderr get the guests' lines, each after its session's id.
 	Stdout, Stderr io.Writer
@@ -40,6 +43,8 @@ type Config struct {
 
 // Pool is safe for concurrent use.
 type Pool struct {
+	Checkpoints *checkpoint.Store
+
 	config   Config
 	launcher *launch.Launcher
 	metrics  *metrics
@@ -78,6 +83,7 @@ const (
 func New(launcher *launch.Launcher, config Config) *Pool {
 	p := &Pool{config: config, launcher: launcher, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
 	p.life, p.end = context.WithCancelCause(context.Background())
+	p.Checkpoints = checkpoint.NewStore(launcher.Bundle.Dir, launcher.Fit, config.CheckpointQuota)
 	p.live = map[*instance]bool{}
 	p.metrics = newMetrics(p)
 	p.shared = p.NewSession(shared)

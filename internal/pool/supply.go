@@ -162,6 +162,18 @@ func (p *Pool) order(ctx context.Context) (*instance, error) {
 	return d.guest, d.err
 }
 
+// trimStandby makes room for sessions that take no VM from the standby.
+func (p *Pool) trimStandby() {
+	p.mu.Lock()
+	keep := min(len(p.standby), max(0, p.limit-len(p.sessions)))
+	surplus := slices.Clone(p.standby[keep:])
+	p.standby = slices.Delete(p.standby, keep, len(p.standby))
+	p.mu.Unlock()
+	for _, guest := range surplus {
+		guest.destroy()
+	}
+}
+
 // forget takes a VM that has ended off the books.
 func (p *Pool) forget(guest *instance) {
 	p.mu.Lock()

@@ -14,9 +14,9 @@ import (
 // Hashing them at each start would take longer than the restore.
 const sealFile = "seal"
 
-// seal flushes the files before it vouches for them, so that a power cut cannot
+// Seal flushes the files before it vouches for them, so that a power cut cannot
 // leave a snapshot that looks whole.
-func seal(dir string) error {
+func Seal(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
@@ -37,7 +37,8 @@ func seal(dir string) error {
 	return os.WriteFile(filepath.Join(dir, sealFile), []byte(text), 0o600)
 }
 
-func isSound(dir string) bool {
+// IsSound reports that a folder is as it was when it was sealed.
+func IsSound(dir string) bool {
 	sealed, err := os.ReadFile(filepath.Join(dir, sealFile))
 	if err != nil {
 		return false

@@ -87,7 +87,7 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 	if err := builder.Build(draft); err != nil {
 		return nil, err
 	}
-	if err := seal(draft); err != nil {
+	if err := Seal(draft); err != nil {
 		return nil, fmt.Errorf("saving the snapshot: %w", err)
 	}
 	s := hold(draft)
@@ -108,7 +108,7 @@ func hold(dir string) *Snapshot {
 		return nil
 	}
 	// The check follows the lock, since eviction may have come between the two.
-	if unix.Flock(int(held.Fd()), unix.LOCK_SH) != nil || !isSound(dir) {
+	if unix.Flock(int(held.Fd()), unix.LOCK_SH) != nil || !IsSound(dir) {
 		_ = held.Close()
 		return nil
 	}

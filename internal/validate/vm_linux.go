@@ -48,7 +48,7 @@ func (t *trial) judgeVM(ctx context.Context, target string) {
 	}()
 	built := t.check("build", func() report.Check {
 		// A machine that cannot run VMs is told before a build that takes minutes.
-		engine, _, vmmErr := vm.ChooseVMM(ctx, t.Launch.VMM)
+		engine, _, vmmErr := vm.ChooseVMM(t.Launch.VMM)
 		if vmmErr == nil {
 			t.result.Host = fmt.Sprintf("%s, %s, linux/%s", t.Tool, vmm.Describe(engine), runtime.GOARCH)
 		}

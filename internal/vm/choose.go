@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,7 +14,7 @@ import (
 
 // ChooseVMM returns the VMM called name, or for "auto" the best that works
 // here. If that emulates, why says what ruled Firecracker out.
-func ChooseVMM(ctx context.Context, name string) (_ vmm.VMM, why string, _ error) {
+func ChooseVMM(name string) (_ vmm.VMM, why string, _ error) {
 	if name == "qemu" {
 		emulator, err := qemu.Find()
 		return emulator, "--vmm qemu was given", err
@@ -30,7 +29,7 @@ func ChooseVMM(ctx context.Context, name string) (_ vmm.VMM, why string, _ error
 	case name == "firecracker":
 		// Everything that is in the way is told at once.
 		if findErr == nil {
-			findErr = engine.CheckVersion(ctx)
+			findErr = engine.CheckVersion()
 		}
 		return nil, "", errors.Join(findErr, fmt.Errorf("firecracker needs KVM, but %w; enable virtualisation, or pass --vmm qemu", kvmErr))
 	}

@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/sparse"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -23,7 +25,17 @@ type savedGuest struct {
 	Server netip.AddrPort
 	// Warnings are repeated at each restore, since they hold for each.
 	Warnings []string
+	// Connection is the one that was open at a capture, if any.
+	Connection *network.Connection
 }
+
+func (s savedGuest) write(dir string) error {
+	text, _ := json.Marshal(s) // plain data cannot fail
+	return os.WriteFile(filepath.Join(dir, guestFile), text, 0o600)
+}
+
+// moveOut makes a file that the VMM wrote part of a snapshot.
+func moveOut(from, to string) error { return errors.Join(os.Chmod(from, 0o600), os.Rename(from, to)) }
 
 // Save ends a VM that was booted, and leaves its memory, devices and scratch
 // disk, all from one instant, in dir. That must be in the cache, since the
@@ -41,46 +53,62 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 	}
 	v.machine.Close()
 	for _, name := range []string{vmm.MemoryFile, vmm.StateFile, vmm.ScratchFile} {
-		if err := errors.Join(os.Chmod(v.path(name), 0o600), os.Rename(v.path(name), filepath.Join(dir, name))); err != nil {
+		if err := moveOut(v.path(name), filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
-	saved, err := json.Marshal(savedGuest{Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)})
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, guestFile), saved, 0o600)
+	return savedGuest{Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
 }
 
-// Restore starts a VM from what Save left in dir, and returns once it has the
-// right time and randomness of its own. The VM outlives ctx.
-func (t *Template) Restore(ctx context.Context, dir string, output Output) (*VM, error) {
-	var saved savedGuest
-	data, err := os.ReadFile(filepath.Join(dir, guestFile))
-	if err == nil {
-		err = json.Unmarshal(data, &saved)
-	}
+// Restore starts a VM from what Save or Capture left in dir, and returns once
+// it has the right time and randomness of its own. The VM outlives ctx and dir.
+func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, output Output) (*VM, error) {
+	saved, err := readGuest(dir)
 	if err != nil {
-		return nil, fmt.Errorf("reading the snapshot: %w", err)
+		return nil, err
 	}
 	return t.start(ctx, saved.Token, func(ctx context.Context, v *VM, config vmm.Config) error {
-		v.server = saved.Server
-		err := errors.Join(
-			os.Symlink(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
-			os.Symlink(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
-			sparse.Copy(v.path(vmm.ScratchFile), filepath.Join(dir, vmm.ScratchFile)),
-		)
+		patch, err := v.inherit(dir, saved)
 		if err != nil {
 			return err
 		}
-		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Restore(ctx, config) }); err != nil {
+		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Restore(ctx, config, patch) }); err != nil {
 			return err
 		}
 		if err := v.attach(ctx, output); err != nil {
 			return err
 		}
-		warning, err := v.agent.Refresh(ctx)
+		warning, err := v.agent.Refresh(ctx, scope)
 		v.warn(append(saved.Warnings, warning)...)
 		return v.explain(ctx, err)
 	})
+}
+
+func readGuest(dir string) (saved savedGuest, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, guestFile))
+	if err == nil {
+		err = json.Unmarshal(data, &saved)
+	}
+	if err != nil {
+		return saved, fmt.Errorf("reading the snapshot: %w", err)
+	}
+	return saved, nil
+}
+
+// inherit gives a VM a snapshot's files and connection. It returns how to patch its memory, if that is needed.
+func (v *VM) inherit(dir string, saved savedGuest) (patch func(pid int) error, err error) {
+	v.server = saved.Server
+	err = errors.Join(
+		// A hard link keeps the file for this VM's own clones, whatever becomes of dir.
+		os.Link(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
+		os.Symlink(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
+		sparse.Copy(v.path(vmm.ScratchFile), filepath.Join(dir, vmm.ScratchFile)),
+	)
+	if err == nil && saved.Connection != nil {
+		v.inherited, err = v.namespace.Restore(saved.Connection)
+	}
+	if _, missing := os.Stat(filepath.Join(dir, pagesFile)); missing == nil {
+		patch = func(pid int) error { return applyPages(dir, pid) }
+	}
+	return patch, err
 }

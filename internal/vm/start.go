@@ -80,7 +80,7 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, out
 func (t *Template) start(ctx context.Context, token string, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
 	v := &VM{template: t, token: token, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())
-	if v.dir, err = os.MkdirTemp(t.work.Path, "vm-"); err != nil {
+	if v.dir, err = t.TempDir("vm-"); err != nil {
 		return nil, err
 	}
 	defer func() {

@@ -85,6 +85,9 @@ func (t *Template) Close() (err error) {
 	return err
 }
 
+// TempDir makes a folder in the cache that goes with the template at the latest.
+func (t *Template) TempDir(prefix string) (string, error) { return os.MkdirTemp(t.work.Path, prefix) }
+
 // warnOnce logs what would otherwise be repeated for every VM. Guests choose
 // some of the texts, so there is a limit on how many are told.
 func (t *Template) warnOnce(text string) {
@@ -126,25 +129,33 @@ func (t *Template) spec() agent.Spec {
 	return spec
 }
 
-// Key changes with everything that could make a snapshot wrong for this template.
-func (t *Template) Key() (string, error) {
+// Fit has a digest of each thing whose change would make a snapshot wrong, under a name that a user knows it by.
+type Fit map[string]string
+
+// Fit returns what this template's snapshots depend on.
+func (t *Template) Fit() (Fit, error) {
 	init, err := kernel.InitIdentity()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	var host unix.Utsname
 	if err := unix.Uname(&host); err != nil {
-		return "", err
+		return nil, err
 	}
 	c := t.config
 	var volumes []string
 	for _, disk := range c.Volumes {
 		volumes = append(volumes, disk.Key)
 	}
-	return cache.Key(
-		c.VMM.Name(), c.VMM.Identity(), cpuIdentity(), unix.ByteSliceToString(host.Release[:]), unix.ByteSliceToString(host.Version[:]), init,
-		c.Bundle.Metadata.Files, c.Bundle.Machine, t.spec(), c.Egress, c.DiskSize, volumes,
-	), nil
+	return Fit{
+		"the VMM":           cache.Key(c.VMM.Name(), c.VMM.Identity()),
+		"the host's CPU":    cache.Key(cpuIdentity()),
+		"the host's kernel": cache.Key(host.Release, host.Version),
+		"openenvvm":         init,
+		"the package":       cache.Key(c.Bundle.Metadata.Files, c.Bundle.Machine),
+		"the volumes":       cache.Key(volumes),
+		"the options":       cache.Key(t.spec(), c.Egress, c.DiskSize),
+	}, nil
 }
 
 // cpuIdentity describes the first CPU. Reading them all is slow on a large host.

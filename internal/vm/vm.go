@@ -36,6 +36,7 @@ type VM struct {
 	namespace *network.Namespace
 	machine   vmm.Machine
 	agent     *agent.Client
+	inherited net.Conn
 	console   *terminal.Tail
 	output    *terminal.Tail
 
@@ -110,6 +111,9 @@ func (v *VM) DialAddress(ctx context.Context, address netip.AddrPort) (net.Conn,
 	return conn, nil
 }
 
+// Inherited returns the connection that was open when this VM's parent was captured, or nil.
+func (v *VM) Inherited() net.Conn { return v.inherited }
+
 // Pause stops the guest's CPUs, and its clock with them.
 func (v *VM) Pause(ctx context.Context) error { return v.machine.Pause(ctx) }
 
@@ -141,6 +145,9 @@ func (v *VM) Close() (err error) {
 		}
 		if v.agent != nil {
 			v.agent.Close()
+		}
+		if v.inherited != nil {
+			_ = v.inherited.Close()
 		}
 		if v.namespace != nil {
 			v.namespace.Close()

@@ -13,6 +13,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
@@ -26,7 +27,11 @@ import (
 const Variable = "OPENENVVM_FIRECRACKER"
 
 // Firecracker is a [vmm.VMM].
-type Firecracker struct{ vmm.Binary }
+type Firecracker struct {
+	vmm.Binary
+	// version runs the program once, and only if its version is needed.
+	version func() ([]int, error)
+}
 
 // Find looks for Firecracker where Variable says, or else on PATH.
 func Find() (*Firecracker, error) {
@@ -38,7 +43,7 @@ func Find() (*Firecracker, error) {
 	case err != nil:
 		return nil, fmt.Errorf("firecracker is not on PATH; install it, or set %s", Variable)
 	}
-	return &Firecracker{binary}, nil
+	return &Firecracker{binary, sync.OnceValues(func() ([]int, error) { return readVersion(binary.Path) })}, nil
 }
 
 // Name implements [vmm.VMM].
@@ -49,7 +54,7 @@ func (*Firecracker) Emulated() bool { return false }
 
 // Boot implements [vmm.VMM].
 func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []string) (vmm.Machine, error) {
-	if err := f.CheckVersion(ctx); err != nil {
+	if err := f.CheckVersion(); err != nil {
 		return nil, err
 	}
 	kernelArgs = append(kernelArgs, "console=ttyS0", "reboot=k")
@@ -57,7 +62,8 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 		// Probing for a keyboard takes half a second.
 		kernelArgs = append(kernelArgs, "i8042.noaux", "i8042.nomux", "i8042.dumbkbd")
 	}
-	return f.start(ctx, config, func(api operations.ClientIface) error {
+	return f.start(ctx, config, func(m *machine) error {
+		api := m.api
 		size := &models.MachineConfiguration{VcpuCount: sdk.Int64(int64(config.VCPUs)), MemSizeMib: sdk.Int64(int64(config.MemoryMiB))}
 		if _, err := api.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
 			return err
@@ -84,11 +90,17 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 }
 
 // Restore implements [vmm.VMM].
-func (f *Firecracker) Restore(ctx context.Context, config vmm.Config) (vmm.Machine, error) {
-	return f.start(ctx, config, func(api operations.ClientIface) error {
-		_, err := api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
-			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile), ResumeVM: true,
+func (f *Firecracker) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
+	return f.start(ctx, config, func(m *machine) error {
+		_, err := m.api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
+			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile), EnableDiffSnapshots: true, ResumeVM: patch == nil,
 		}))
-		return err
+		if err != nil || patch == nil {
+			return err
+		}
+		if err := patch(m.PID()); err != nil {
+			return err
+		}
+		return m.Resume(ctx)
 	})
 }

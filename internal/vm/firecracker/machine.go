@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"time"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
@@ -25,12 +26,13 @@ const socketFile = "api.sock"
 // machine is a [vmm.Machine].
 type machine struct {
 	*vmm.Process
+	engine    *Firecracker
 	dir       *os.File
 	transport *http.Transport
 	api       operations.ClientIface
 }
 
-func (f *Firecracker) start(ctx context.Context, config vmm.Config, configure func(operations.ClientIface) error) (vmm.Machine, error) {
+func (f *Firecracker) start(ctx context.Context, config vmm.Config, configure func(*machine) error) (vmm.Machine, error) {
 	dir, err := os.Open(config.Dir)
 	if err != nil {
 		return nil, err
@@ -39,10 +41,10 @@ func (f *Firecracker) start(ctx context.Context, config vmm.Config, configure fu
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	m := &machine{Process: process, dir: dir}
+	m := &machine{Process: process, engine: f, dir: dir}
 	m.transport = &http.Transport{DialContext: m.dial}
 	m.api = client.New(openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{Transport: m.transport}), nil).Operations
-	if err := configure(m.api); err != nil {
+	if err := configure(m); err != nil {
 		m.Close()
 		return nil, describe(err)
 	}
@@ -79,6 +81,20 @@ func (m *machine) setState(ctx context.Context, state string) error {
 func (m *machine) Save(ctx context.Context) error {
 	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
 		SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
+	}))
+	return describe(err)
+}
+
+// SaveDevices takes the smallest snapshot that there is. Its pages are thrown
+// away, since they are only those since the last one.
+func (m *machine) SaveDevices(ctx context.Context) error {
+	const pagesFile = "dirty"
+	if err := m.engine.require(forkVersion, "it reads a clone's memory before that can be written"); err != nil {
+		return err
+	}
+	defer os.Remove(filepath.Join(m.dir.Name(), pagesFile))
+	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
+		SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: sdk.String(vmm.DevicesFile), MemFilePath: sdk.String(pagesFile),
 	}))
 	return describe(err)
 }

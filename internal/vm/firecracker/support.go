@@ -16,26 +16,34 @@ import (
 	"time"
 )
 
-// Firecracker 1.8 brought ACPI, which is how current kernels find their disks.
-const minMajor, minMinor = 1, 8
+// The oldest versions that boot a guest, and that fork one.
+var bootVersion, forkVersion = []int{1, 8}, []int{1, 13}
 
 // CheckVersion reports a Firecracker that is too old for the guest's kernel.
-func (f *Firecracker) CheckVersion(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+func (f *Firecracker) CheckVersion() error {
+	return f.require(bootVersion, "the guest's kernel finds its disks through ACPI")
+}
+
+func (f *Firecracker) require(least []int, reason string) error {
+	version, err := f.version()
+	if err == nil && slices.Compare(version, least) < 0 {
+		return fmt.Errorf("%s is Firecracker %d.%d, which is too old: %s; install %d.%d or later", f.Path, version[0], version[1], reason, least[0], least[1])
+	}
+	return err
+}
+
+func readVersion(path string) ([]int, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	output, err := exec.CommandContext(ctx, f.Path, "--version").Output()
+	output, err := exec.CommandContext(ctx, path, "--version").Output()
 	var major, minor int
 	if err == nil {
 		_, err = fmt.Sscanf(string(output), "Firecracker v%d.%d", &major, &minor)
 	}
 	if err != nil {
-		return fmt.Errorf("%s does not give a Firecracker version (%w); set %s to Firecracker's path", f.Path, err, Variable)
+		return nil, fmt.Errorf("%s does not give a Firecracker version (%w); set %s to Firecracker's path", path, err, Variable)
 	}
-	if slices.Compare([]int{major, minor}, []int{minMajor, minMinor}) < 0 {
-		return fmt.Errorf("%s is Firecracker %d.%d, which is too old: the guest's kernel finds its disks through ACPI; install %d.%d or later",
-			f.Path, major, minor, minMajor, minMinor)
-	}
-	return nil
+	return []int{major, minor}, nil
 }
 
 // CheckKVM reports why KVM cannot run a guest here.

@@ -35,6 +35,11 @@ func (m *machine) Save(ctx context.Context) error {
 	return m.migrate(ctx, "migrate", os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 }
 
+// SaveDevices uses a command that was made for Xen, but works on any machine.
+func (m *machine) SaveDevices(ctx context.Context) error {
+	return m.monitor.execute(ctx, "xen-save-devices-state", object{"filename": vmm.DevicesFile, "live": false}, nil)
+}
+
 func (m *machine) load(ctx context.Context) error {
 	// Otherwise QEMU tells the network of the move, with packets that wake the host.
 	if err := m.monitor.execute(ctx, "migrate-set-parameters", object{"announce-rounds": 0}, nil); err != nil {

@@ -84,17 +84,27 @@ func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string)
 }
 
 // Restore implements [vmm.VMM].
-func (q *QEMU) Restore(ctx context.Context, config vmm.Config) (vmm.Machine, error) {
-	return q.start(ctx, config, "share=off", (*machine).load, "-incoming", "defer")
+func (q *QEMU) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
+	return q.start(ctx, config, "share=off", func(m *machine) error {
+		// Loading the devices reads their rings, so the memory must be right by then.
+		if patch != nil {
+			if err := patch(m.PID()); err != nil {
+				return err
+			}
+		}
+		return m.load(ctx)
+	}, "-incoming", "defer")
 }
 
-func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, then func(*machine, context.Context) error, extra ...string) (vmm.Machine, error) {
+func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, then func(*machine) error, extra ...string) (vmm.Machine, error) {
 	args := append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
-		"-machine", q.board.machine + ",memory-backend=ram", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
+		"-machine", q.board.machine + ",memory-backend=ram,suppress-vmdesc=on", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
 		"-smp", fmt.Sprint(config.VCPUs), "-m", fmt.Sprint(config.MemoryMiB),
 		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, vmm.MemoryFile, sharing),
 		"-serial", "stdio", "-chardev", "socket,id=qmp,fd=3", "-mon", "qmp,mode=control",
+		// SaveDevices writes neither this section nor the description that is suppressed above.
+		"-global", "migration.send-configuration=off",
 		"-global", "virtio-mmio.force-legacy=false",
 		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
@@ -121,7 +131,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, the
 	m := &machine{Process: process, monitor: monitor, dir: config.Dir}
 	err = monitor.execute(ctx, "qmp_capabilities", nil, nil)
 	if err == nil && then != nil {
-		err = then(m, ctx)
+		err = then(m)
 	}
 	if err != nil {
 		m.Close()

@@ -22,6 +22,8 @@ const (
 	// MemoryFile and StateFile are what Save writes and Restore reads.
 	MemoryFile = "memory"
 	StateFile  = "state"
+	// DevicesFile is what SaveDevices writes. It can serve as a StateFile.
+	DevicesFile = "devices"
 )
 
 // VolumeFile names a volume's disk, counted from zero.
@@ -37,7 +39,9 @@ type VMM interface {
 	// Boot starts a guest from the kernel in its folder.
 	Boot(ctx context.Context, config Config, kernelArgs []string) (Machine, error)
 	// Restore starts a guest from the snapshot in its folder, which it only reads.
-	Restore(ctx context.Context, config Config) (Machine, error)
+	// If patch is not nil, it gets the process once that has mapped the memory
+	// file privately, and before the guest runs.
+	Restore(ctx context.Context, config Config, patch func(pid int) error) (Machine, error)
 }
 
 // Describe names a VMM for a report.
@@ -76,6 +80,9 @@ type Machine interface {
 	// Save leaves a snapshot of a paused machine in its folder. The machine must
 	// have been booted, and must not be resumed afterwards.
 	Save(ctx context.Context) error
+	// SaveDevices saves all but the memory of a paused machine, which must have
+	// been restored, and may be resumed afterwards.
+	SaveDevices(ctx context.Context) error
 
 	PID() int
 	// Exited is closed once the process has ended and its last words are written.

@@ -1,0 +1,74 @@
+//go:build linux
+
+package pool
+
+import (
+	"context"
+	"errors"
+	"os"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openenvvm/openenvvm/internal/checkpoint"
+)
+
+// ErrCold refuses to copy a VM that was not restored, and so has no snapshot to differ from.
+var ErrCold = errors.New("a pool started with --cold cannot fork or checkpoint; start it without")
+
+// Fork returns count sessions that each carry on this one's episode, or none.
+// With reseed, even generators that were seeded on purpose go their own ways.
+func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []*Session, err error) {
+	p := s.pool
+	if children, err = p.reserve(count); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			for _, child := range children {
+				child.Close()
+			}
+			children = nil
+		}
+	}()
+	for _, child := range children {
+		defer child.hold()()
+	}
+	dir, err := p.launcher.TempDir()
+	if err != nil {
+		return children, err
+	}
+	defer os.RemoveAll(dir)
+	if err := s.capture(ctx, dir, count); err != nil {
+		return children, err
+	}
+	starts, ctx := errgroup.WithContext(ctx)
+	starts.SetLimit(runtime.GOMAXPROCS(0))
+	for _, child := range children {
+		starts.Go(func() error { return child.startFrom(ctx, dir, reseed) })
+	}
+	if err := starts.Wait(); err != nil {
+		return children, err
+	}
+	s.log.Debugf("Forked into %d", count)
+	return children, nil
+}
+
+// Checkpoint saves the episode as it is now.
+func (s *Session) Checkpoint(ctx context.Context) (checkpoint.Checkpoint, error) {
+	return s.pool.Checkpoints.Add(s.ID, func(dir string) error { return s.capture(ctx, dir, 0) })
+}
+
+// Resume is Start, for a session that carries on the episode in a checkpoint.
+func (s *Session) Resume(ctx context.Context, id string, reseed bool) error {
+	defer s.hold()()
+	// A checkpoint that will not do is refused before any wait for a place.
+	if err := s.pool.Checkpoints.Use(id, func(string) error { return nil }); err != nil {
+		return err
+	}
+	if err := s.pool.admit(ctx, s); err != nil {
+		return err
+	}
+	s.pool.trimStandby()
+	return s.pool.Checkpoints.Use(id, func(dir string) error { return s.startFrom(ctx, dir, reseed) })
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// pagesFile has the pages in which a captured guest differs from its memory file.
+const pagesFile = "pages"
+
+// captureTimeout is far beyond any capture that will succeed.
+const captureTimeout = 5 * time.Minute
+
+// Capture saves a VM that was restored, and lets it run on. dir then holds what
+// Restore needs, and must be in the cache, since the memory file is linked. If
+// conn is not nil, it is a connection from Dial that nothing uses meanwhile,
+// and which every clone carries on.
+//
+// It takes no context, since giving up half-way would leave the guest paused.
+func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(v.life, captureTimeout)
+	defer cancel()
+	if err := os.Link(v.path(vmm.MemoryFile), filepath.Join(dir, vmm.MemoryFile)); err != nil {
+		return 0, err
+	}
+	saved := savedGuest{Token: v.token, Server: v.server, Warnings: v.warnings}
+	began := time.Now()
+	if err = v.Pause(ctx); err == nil {
+		err = v.copyPaused(ctx, dir)
+	}
+	if err == nil && conn != nil {
+		saved.Connection, err = network.SaveConnection(conn)
+	}
+	if err = errors.Join(err, v.Resume(ctx)); err != nil {
+		return 0, err
+	}
+	return time.Since(began), saved.write(dir)
+}
+
+func (v *VM) copyPaused(ctx context.Context, dir string) error {
+	// The devices come first, as saving them finishes their writes to memory and disk.
+	defer os.Remove(v.path(vmm.DevicesFile))
+	if err := v.machine.SaveDevices(ctx); err != nil {
+		return err
+	}
+	if err := moveOut(v.path(vmm.DevicesFile), filepath.Join(dir, vmm.StateFile)); err != nil {
+		return err
+	}
+	pages, err := os.OpenFile(filepath.Join(dir, pagesFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	copied := make(chan error)
+	go func() { copied <- sparse.Copy(filepath.Join(dir, vmm.ScratchFile), v.path(vmm.ScratchFile)) }()
+	return errors.Join(memory.SaveChanges(pages, v.PID(), vmm.MemoryFile), pages.Close(), <-copied)
+}
+
+// applyPages gives a machine that has not run yet the pages in dir.
+func applyPages(dir string, pid int) error {
+	pages, err := os.Open(filepath.Join(dir, pagesFile))
+	if err != nil {
+		return err
+	}
+	defer pages.Close()
+	return memory.ApplyChanges(pages, pid, vmm.MemoryFile)
+}
+
+// CheckRoom reports a disk that a capture and its clones would fill, which
+// would harm every guest that then wrote to its scratch disk.
+func (v *VM) CheckRoom(clones int) error {
+	const margin = 64 << 20
+	var disk unix.Statfs_t
+	var scratch unix.Stat_t
+	if err := errors.Join(unix.Statfs(v.dir, &disk), unix.Stat(v.path(vmm.ScratchFile), &scratch)); err != nil {
+		return err
+	}
+	needed := margin + memory.Private(v.PID()) + int64(1+clones)*scratch.Blocks*512
+	if free := int64(disk.Bavail) * disk.Bsize; disk.Blocks > 0 && free < needed {
+		return fmt.Errorf("this needs %d MiB in the cache, which has %d: %w", needed>>20, free>>20, unix.ENOSPC)
+	}
+	return nil
+}
