@@ -11,6 +11,7 @@ import (
 	"net/http/httptrace"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -163,7 +164,11 @@ func python(t testing.TB, args ...string) string {
 	if interpreter == "" {
 		t.Fatal("OPENENVVM_TEST_PYTHON names no Python with the openenv package; run \"make test\"")
 	}
-	output, err := exec.CommandContext(bounded(t), interpreter, args...).CombinedOutput()
+	library, err := filepath.Abs("../python/src")
+	check(t, err)
+	cmd := exec.CommandContext(bounded(t), interpreter, args...)
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+library, "PYTHONDONTWRITEBYTECODE=1", "OPENENVVM_BINARY="+binary)
+	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %v\n%s", args, err, output)
 	}

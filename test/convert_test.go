@@ -41,7 +41,7 @@ func names(t *testing.T, dir string) (found []string) {
 	return found
 }
 
-func read(t *testing.T, path ...string) string {
+func read(t testing.TB, path ...string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
 	check(t, err)

@@ -3,6 +3,9 @@
 package test
 
 import (
+	"fmt"
+	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -62,10 +65,24 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
 			p := startPool(t, env, "--egress", "none")
 			wantPhrases(t, python(t, "../envs/play.py", p.base), phrases...)
-			if env == echoEnv {
-				wantPhrases(t, python(t, "testdata/tool_clients.py", p.base), "each heard only itself")
+			switch env {
+			case echoEnv:
+				wantPhrases(t, python(t, "testdata/tool_clients.py", p.base), "each heard only itself", "a fork carried on")
+			case codingEnv:
+				wantPhrases(t, python(t, "testdata/code_forks.py", p.base), "each inherited both")
+			case boardEnv:
+				wantPhrases(t, python(t, "../python/examples/group_rollouts.py", p.base), "shared state", "advantage")
 			}
 			eventually(t, "the sessions to end", func() bool { return p.status().Sessions == 0 })
 		})
 	}
+}
+
+func TestPythonPackage(t *testing.T) {
+	t.Parallel()
+	needDocker(t)
+	pkg, image := probe.path(t), "openenvvm-test/probe:"+fmt.Sprint(os.Getpid())
+	check(t, exec.Command("docker", "tag", imageOf(t, pkg), image).Run())
+	defer exec.Command("docker", "rmi", image).Run() //nolint:errcheck // it is only a tag
+	python(t, "-m", "pytest", "-q", "-p", "no:cacheprovider", "../python/tests", "--probe-package", pkg, "--probe-image", image)
 }

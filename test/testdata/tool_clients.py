@@ -5,6 +5,8 @@ import sys
 
 from openenv.core.mcp_client import MCPToolClient
 
+from openenvvm import Pool
+
 url = sys.argv[1]
 
 
@@ -29,3 +31,13 @@ with MCPToolClient(base_url=url).sync() as first:
     asyncio.run(main())
     assert first.call_tool("history") == ["sync"]
 print("each heard only itself")
+
+with Pool(url).session() as parent, MCPToolClient(base_url=parent.url).sync() as env:
+    env.reset()
+    env.call_tool("echo_message", message="before")
+    with parent.fork()[0] as child, MCPToolClient(base_url=child.url).sync() as forked:
+        forked.call_tool("echo_message", message="after")
+        assert forked.call_tool("history") == ["before", "after"]
+        assert forked.state().step_count == 2
+    assert env.call_tool("history") == ["before"]
+print("a fork carried on")

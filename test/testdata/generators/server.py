@@ -91,7 +91,9 @@ class Handler(BaseHTTPRequestHandler):
         drawn = {}
         if self.path == "/seed":
             # As an episode would, long after the snapshot.
-            SEEDED.update(late=random.Random(7).random, late_numpy=between_normals(np.random.RandomState(7)).standard_normal)
+            SEEDED.update(
+                late=random.Random(7).random, late_numpy=between_normals(np.random.RandomState(7)).standard_normal
+            )
             workers["late"] = start_worker("fork", True)
         if self.path == "/draw":
             drawn["main"] = draw()

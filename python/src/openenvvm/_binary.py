@@ -1,0 +1,73 @@
+"""Finds the binary, and has it make packages."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from openenvvm.errors import BinaryNotFoundError, StartError
+
+
+def find_binary() -> str:
+    named = os.environ.get("OPENENVVM_BINARY")
+    found = shutil.which(named or "openenvvm")
+    if not found and not named:
+        found = shutil.which("openenvvm", path=os.environ.get("GOBIN") or Path.home() / "go" / "bin")
+    if not found:
+        raise BinaryNotFoundError(
+            f"{named or 'openenvvm'} was not found. Install it with `go install ./cmd/openenvvm` in a checkout of "
+            "openenvvm, and put it on PATH or set OPENENVVM_BINARY to its path."
+        )
+    return os.path.abspath(found)
+
+
+def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> str:
+    """Return the package that name is, or one that is made from it and kept.
+
+    A name that is no path, and no other source of `convert`, is a Docker image.
+    """
+    source = os.fspath(name)
+    if os.path.exists(os.path.join(source, "rootfs.ext4")) or source.rstrip("/").endswith(".microvm"):
+        return os.path.abspath(source)
+    if os.path.isdir(source):
+        source = os.path.abspath(source)
+    elif not source.startswith(("docker:", "hf:", "git@")) and "://" not in source:
+        source = f"docker:{source}"
+
+    import fcntl  # Windows has none, but can still import this package to reach a pool
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "openenvvm" / "python"
+    cache.mkdir(parents=True, exist_ok=True)
+    package = cache / f"{hashlib.sha256(json.dumps([source, *convert_args]).encode()).hexdigest()[:24]}.microvm"
+    # Trainers start many environments at once, and one conversion serves them all.
+    with package.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not is_current(package, source):
+            convert(source, package, convert_args)
+    return str(package)
+
+
+def is_current(package: Path, source: str) -> bool:
+    """Tell whether a package is of the image that the engine has now. Other sources are left to Docker's cache."""
+    if not source.startswith("docker:") or not (package / "metadata.json").exists():
+        return False
+    try:
+        command = ["docker", "image", "inspect", "--format", "{{.Id}}", "--", source.removeprefix("docker:")]
+        image_id = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+        return bool(json.loads((package / "metadata.json").read_bytes())["image"]["id"] == image_id)
+    except (OSError, subprocess.CalledProcessError, ValueError, KeyError):
+        return False
+
+
+def convert(source: str, package: Path, convert_args: Sequence[str]) -> None:
+    command = [find_binary(), "convert", source, "--output", str(package), "--force", *convert_args]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        raise StartError(last_error(done.stderr))
+
+
+def last_error(output: str) -> str:
+    return f"\n{output}".rpartition("\nerror: ")[2].strip()

@@ -1,0 +1,115 @@
+"""A running `openenvvm run` or `openenvvm pool`, which cannot outlive this process."""
+
+import collections
+import contextlib
+import logging
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+
+from openenvvm._binary import find_binary, last_error
+from openenvvm.errors import StartError
+
+log = logging.getLogger("openenvvm")
+
+STOP_TIMEOUT_S = 30
+SERVING = re.compile(r"Serving .* at (http://\S+) \(")
+
+
+class Server:
+    """The command stops when its standard input closes, which the kernel sees to however Python ends."""
+
+    def __init__(
+        self, arguments: Sequence[str], variables: Mapping[str, object], sudo: bool | None, token: str | None = None
+    ) -> None:
+        self.url = ""
+        self._lines: collections.deque[str] = collections.deque(maxlen=60)
+        self._started = threading.Event()
+        # A file keeps the values out of the process list, and gets past sudo.
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="openenvvm-") as env_file:
+            env_file.writelines(f"{name}={quote(str(value))}\n" for name, value in variables.items())
+            env_file.flush()
+            verb, *rest = arguments
+            env = {**os.environ, "OPENENVVM_TOKEN": token or ""}
+            self._process = subprocess.Popen(
+                [*privileges(sudo, env), find_binary(), verb, "--attached", "--env-file", env_file.name, *rest],
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                encoding="utf-8",
+                errors="replace",
+                start_new_session=True,  # Ctrl-C is for Python to act on
+            )
+            running.add(self)
+            threading.Thread(target=self._read, name="openenvvm", daemon=True).start()
+            try:
+                self._started.wait()  # the binary has time limits of its own
+                if not self.url:
+                    raise StartError(self.last_words())
+            except BaseException:
+                self.stop()
+                raise
+
+    def _read(self) -> None:
+        assert self._process.stdout is not None
+        for line in self._process.stdout:
+            self._lines.append(line)
+            log.log(logging.WARNING if line.startswith("warning: ") else logging.INFO, "%s", line.rstrip())
+            if not self.url and (serving := SERVING.match(line)):
+                self.url = serving[1]
+                self._started.set()
+        self._process.stdout.close()
+        self._process.wait()
+        self._started.set()
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def last_words(self) -> str:
+        return last_error("".join(self._lines)) or f"openenvvm exited with status {self._process.poll()}"
+
+    def let_go(self) -> None:
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def stop(self) -> None:
+        self.let_go()
+        try:
+            self._process.wait(STOP_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(PermissionError):  # under sudo it is root's, and is stopping anyway
+                self._process.kill()
+                self._process.wait()
+
+
+running: "weakref.WeakSet[Server]" = weakref.WeakSet()
+
+
+def let_go_in_child() -> None:
+    """Keep a forked worker from holding its parent's VMs open."""
+    for server in running:
+        server.let_go()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=let_go_in_child)
+
+
+def privileges(sudo: bool | None, env: Mapping[str, str]) -> list[str]:
+    """VMs need root. Unless told otherwise, use sudo if it asks for no password."""
+    if sudo is None and os.geteuid() != 0 and shutil.which("sudo"):
+        sudo = subprocess.run(["sudo", "-n", "true"], capture_output=True).returncode == 0
+    if not sudo:
+        return []
+    return ["sudo", "-n", "--preserve-env=" + ",".join(name for name in env if name.startswith("OPENENVVM_"))]
+
+
+def quote(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,60 @@
+"""What can go wrong. Each error carries the message of the binary or the pool."""
+
+
+class OpenEnvVMError(Exception):
+    """The base of every error of this package."""
+
+
+class BinaryNotFoundError(OpenEnvVMError):
+    """The openenvvm binary is not installed."""
+
+
+class StartError(OpenEnvVMError):
+    """An environment could not be converted or started."""
+
+
+class UnreachableError(OpenEnvVMError):
+    """The pool did not answer."""
+
+
+class PoolError(OpenEnvVMError):
+    """The pool refused a request."""
+
+    def __init__(self, message: str, status: int = 0, code: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class AuthError(PoolError):
+    """The token is missing or wrong."""
+
+
+class NotFoundError(PoolError):
+    """The session or the checkpoint is gone."""
+
+
+class CapacityError(PoolError):
+    """The pool is full, or is shutting down."""
+
+
+class SessionLostError(PoolError):
+    """The session's VM has died."""
+
+
+class CheckpointUnfitError(PoolError):
+    """The checkpoint was made with another package, other options or on another host."""
+
+
+class NoSpaceError(PoolError):
+    """The disk is full, or the checkpoints are at their quota."""
+
+
+BY_CODE: dict[str, type[PoolError]] = {
+    "unauthorized": AuthError,
+    "not_found": NotFoundError,
+    "capacity": CapacityError,
+    "session_lost": SessionLostError,
+    "checkpoint_unfit": CheckpointUnfitError,
+    "no_space": NoSpaceError,
+}
