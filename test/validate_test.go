@@ -93,7 +93,7 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 		verdict
 		flags []string
 	}{
-		"counter":          {verdict{"variety", report.Warn, "task changes from reset to reset"}, nil},
+		"counter":          {verdict{"variety", report.Warn, "resets in one VM change task"}, nil},
 		"hog":              {verdict{"memory", report.Fail, "--memory 384"}, []string{"--cold"}},
 		"holds connection": {verdict{"snapshot", report.Warn, "were open at the snapshot"}, connected},
 		"needs connection": {verdict{"snapshot", report.Fail, "plays in a cold VM, but in a restored one"}, connected},

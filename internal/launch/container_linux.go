@@ -52,7 +52,7 @@ func (l *Launcher) AwaitContainer(ctx context.Context, c *docker.Container, port
 				return nil, fmt.Errorf("%w, as the engine's containers are on another machine", ErrNoContainer)
 			}
 			return nil, context.Cause(ctx)
-		case <-time.After(10 * time.Millisecond):
+		case <-time.After(lookInterval):
 		}
 	}
 }

@@ -45,18 +45,25 @@ func differing(a, b any) (names []string) {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool { return left[name] == right[name] })
 }
 
+type place struct {
+	turn  int
+	field string
+}
+
 // comparison is how one episode differs from several that were played alike.
 type comparison struct {
 	// outcome is set if one side worked where the other did not.
 	outcome string
-	values  []string
+	// values has a sentence for each place, a turn and a field, that differs.
+	values map[place]string
 	// random are the fields that differ even among those played alike.
 	random []string
 }
 
 // compare sets other against alike, which were played on copies of one server.
 // Whatever differs among those is the environment's own randomness.
-func compare(other episode.Transcript, otherName string, alike []episode.Transcript, alikeName string) (c comparison) {
+func compare(other episode.Transcript, otherName string, alike []episode.Transcript, alikeName string) comparison {
+	c := comparison{values: map[place]string{}}
 	for _, turns := range alike {
 		if broken(turns) != broken(other) {
 			worked, failing, name := otherName, turns.Last(), alikeName
@@ -80,8 +87,8 @@ func compare(other episode.Transcript, otherName string, alike []episode.Transcr
 		ours, theirs := fields(alike[0][i].Reply), fields(turn.Reply)
 		for _, name := range differing(alike[0][i].Reply, turn.Reply) {
 			if !slices.Contains(c.random, name) {
-				c.values = append(c.values, fmt.Sprintf("after %s, %s is %.80s in %s and %.80s in %s",
-					turn.Name(), name, cmp.Or(theirs[name], "absent"), otherName, cmp.Or(ours[name], "absent"), alikeName))
+				c.values[place{i, name}] = fmt.Sprintf("after %s, %s is %.80s in %s and %.80s in %s",
+					turn.Name(), name, cmp.Or(theirs[name], "absent"), otherName, cmp.Or(ours[name], "absent"), alikeName)
 			}
 		}
 	}
@@ -90,16 +97,24 @@ func compare(other episode.Transcript, otherName string, alike []episode.Transcr
 	return c
 }
 
-func broken(turns episode.Transcript) bool {
-	return turns.Last().Err != nil && !turns.Last().Excusable()
+// differences compares first, and then more episodes from again, with alike. A
+// random episode can part from the others by chance, but will not do so each time.
+func differences(first episode.Transcript, again func() episode.Transcript, name string, alike []episode.Transcript, alikeName string) (lines, aside string) {
+	const confirmations = 3
+	c := compare(first, name, alike, alikeName)
+	for i := 0; i < confirmations && len(c.values) > 0; i++ {
+		if next := compare(again(), name, alike, alikeName); next.outcome == "" {
+			maps.DeleteFunc(c.values, func(at place, _ string) bool { return next.values[at] == "" })
+		}
+	}
+	if len(c.random) > 0 {
+		aside = ", apart from what is random (" + some(c.random, ", ") + ")"
+	}
+	return some(slices.Sorted(maps.Values(c.values)), "\n"), aside
 }
 
-// aside says what a comparison had to leave out.
-func (c comparison) aside() string {
-	if len(c.random) == 0 {
-		return ""
-	}
-	return ", apart from what is random (" + some(c.random, ", ") + ")"
+func broken(turns episode.Transcript) bool {
+	return turns.Last().Err != nil && !turns.Last().Excusable()
 }
 
 // some joins the first of items.

@@ -22,7 +22,8 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 	}
 	defer engine.Close()
 	other := &trial{Options: v.Options, plan: v.plan}
-	if err := v.judgeContainer(ctx, engine, other); errors.Is(err, launch.ErrNoContainer) {
+	lines, aside, err := v.judgeContainer(ctx, engine, other)
+	if errors.Is(err, launch.ErrNoContainer) {
 		return unjudged(err)
 	} else if err != nil {
 		other.check("boot", func() report.Check { return failed("", "%v", err) })
@@ -44,27 +45,30 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 		return failed("Mend what the failed check names. If that is not the environment's doing, report it to openenvvm.", "it works in Docker, but fails the %s check in a VM", inVM.Name)
 	case len(v.played) == 0:
 		return skipped("no episode was played in a VM")
+	case lines != "":
+		return warned("A value that depends on the kernel, the CPU or the host's name will differ. Report any other to openenvvm.", "%s", lines)
 	}
-	c := compare(other.played, "Docker", append([]episode.Transcript{v.played}, v.restored...), "the VM")
-	if len(c.values) > 0 {
-		return warned("A value that depends on the kernel, the CPU or the host's name will differ. Report any other to openenvvm.", "%s", some(c.values, "\n"))
-	}
-	return passed("the same actions gave the same replies%s", c.aside())
+	return passed("the same actions gave the same replies%s", aside)
 }
 
-func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, other *trial) (err error) {
+// judgeContainer records its checks in other, and returns how its episodes differ from the VMs'.
+func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, other *trial) (lines, aside string, err error) {
 	container, err := v.launcher.StartContainer(ctx, engine)
 	if err != nil {
-		return err
+		return "", "", err
 	}
 	defer container.Close()
 	client, err := v.launcher.AwaitContainer(ctx, container, cmp.Or(v.port, v.Launch.GuestPort))
 	if err != nil {
-		return fmt.Errorf("%w%s", err, terminal.Quote("Its last output", container.LastOutput(ctx)))
+		return "", "", fmt.Errorf("%w%s", err, terminal.Quote("Its last output", container.LastOutput(ctx)))
 	}
 	defer client.Close()
-	other.checkServer(ctx, episode.Server{Client: client, Life: container.Life(), Timeout: v.Timeout}, func() string { return container.LastOutput(ctx) })
-	return nil
+	server := episode.Server{Client: client, Life: container.Life(), Timeout: v.Timeout}
+	if other.checkServer(ctx, server, func() string { return container.LastOutput(ctx) }) && len(v.played) > 0 {
+		again := func() episode.Transcript { return other.replay(ctx, server) }
+		lines, aside = differences(other.played, again, "Docker", append([]episode.Transcript{v.played}, v.restored...), "the VM")
+	}
+	return lines, aside, nil
 }
 
 func firstFailure(checks []report.Check) *report.Check {

@@ -73,7 +73,7 @@ func checkVariety(byVM [][]any) report.Check {
 	switch {
 	case len(scripted) > 0:
 		return warned("Choose the task at random, or from an argument of reset such as seed, and have the trainer pass one. Until then, keep each socket for many episodes, with \"pool --fresh connection\".",
-			"%s changes from reset to reset in one VM, but in the same order in every VM, as with a counter; so each fresh VM starts with the same task", some(scripted, ", "))
+			"every fresh VM starts with the same task: resets in one VM change %s, but in the same order in each, as a counter would", some(scripted, ", "))
 	case varied:
 		return passed("fresh VMs start different episodes")
 	}

@@ -124,7 +124,7 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 		if warming.Wait(); v.Launch.Cold {
 			return skipped("--cold takes no snapshot")
 		}
-		return v.checkSnapshot(ctx, clone, cloneErr)
+		return v.checkSnapshot(ctx, server, clone, cloneErr)
 	})
 	v.check("seed", func() report.Check { return v.checkSeed(ctx, server, v.restored) })
 	if cloned {
@@ -168,7 +168,7 @@ func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ episode.Server, rele
 	}
 }
 
-func (v *vmTrial) checkSnapshot(ctx context.Context, clone *vm.VM, err error) report.Check {
+func (v *vmTrial) checkSnapshot(ctx context.Context, cold episode.Server, clone *vm.VM, err error) report.Check {
 	const remedy = "Move work that cannot be copied, such as opening connections, from import time into reset. Until then, use --cold."
 	var warnings []string
 	for i := range restoredPlays {
@@ -190,14 +190,14 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, clone *vm.VM, err error) re
 			return c
 		}
 	}
-	c := compare(v.played, "a cold VM", v.restored, "every restored one")
-	if len(c.values) > 0 {
-		warnings = append(warnings, some(c.values, "\n")+"\nA choice that is made at start-up is the same in every clone")
+	lines, aside := differences(v.played, func() episode.Transcript { return v.replay(ctx, cold) }, "a cold VM", v.restored, "every restored one")
+	if lines != "" {
+		warnings = append(warnings, lines+"\nA choice that is made at start-up is the same in every clone")
 	}
 	if len(warnings) > 0 {
 		return warned(remedy, "%s", strings.Join(warnings, "\n"))
 	}
-	return passed("%d restored VMs played as the cold one did%s", len(v.restored), c.aside())
+	return passed("%d restored VMs played as the cold one did%s", len(v.restored), aside)
 }
 
 func (v *vmTrial) checkFreshVMs(ctx context.Context) report.Check {
