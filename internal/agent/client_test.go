@@ -1,0 +1,33 @@
+package agent
+
+import (
+	"io"
+	"net"
+	"strings"
+	"testing"
+)
+
+// A real agent cannot be made to send these.
+func TestClientDropsAGuestThatBreaksTheProtocol(t *testing.T) {
+	for want, sent := range map[string][]byte{
+		"over the limit":     {byte(KindStdout), 0xff, 0xff, 0xff, 0xff},
+		"frame of kind 99":   AppendFrame(nil, 99, nil),
+		"malformed exit":     AppendFrame(nil, KindExit, []byte(`{"Status": 300}`)),
+		"replied to nothing": AppendFrame(AppendFrame(nil, KindReply, nil), KindReply, nil),
+	} {
+		host, guest := net.Pipe()
+		go func() {
+			defer guest.Close()
+			_, _, _ = ReadFrame(guest)
+			_, _ = guest.Write(sent)
+		}()
+		client, err := Attach(host, "token", io.Discard, io.Discard)
+		if err != nil {
+			t.Fatal(err)
+		}
+		<-client.Done()
+		if _, err := client.Result(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

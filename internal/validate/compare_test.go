@@ -1,0 +1,37 @@
+package validate
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/report"
+)
+
+func TestOnlyLastingDifferencesAreReported(t *testing.T) {
+	play := func(die, luck, host any) episode.Transcript {
+		return episode.Transcript{{Reply: episode.Object{"die": die, "luck": luck, "host": host, "episode_id": host}}}
+	}
+	alike := []episode.Transcript{play(1, "usual", "vm"), play(2, "usual", "vm")}
+	lines, aside := differences(play(3, "rare", "box"), func() episode.Transcript { return play(4, "usual", "box") }, "Docker", alike, "the VM")
+	if lines != `after the reset, host is "box" in Docker and "vm" in the VM` || !strings.Contains(aside, "(die)") {
+		t.Errorf("got %q%s", lines, aside)
+	}
+}
+
+func TestVarietyFindsACounterBesideRandomFields(t *testing.T) {
+	for want, observe := range map[report.Status]func(vm, reset int) any{
+		report.Warn: func(vm, reset int) any { return episode.Object{"task": reset % 2, "noise": vm} },
+		report.Pass: func(vm, reset int) any {
+			return episode.Object{"task": (vm + reset) % 2, "episode_number": reset, "rules": "same"}
+		},
+	} {
+		byVM := make([][]any, varietyVMs)
+		for i := range varietyVMs * 6 {
+			byVM[i/6] = append(byVM[i/6], observe(i/6, i%6))
+		}
+		if got := checkVariety(byVM); got.Status != want {
+			t.Errorf("got %+v, want %s", got, want)
+		}
+	}
+}
