@@ -12,7 +12,7 @@ test:
 	@scripts/with-testbed scripts/test $(ARGS)
 
 test-race:
-	@scripts/with-testbed scripts/go-test-as-root ./test -race-binary -run Pool $(ARGS)
+	@scripts/with-testbed scripts/go-test-as-root ./test -race-binary -run 'Pool|Fork|Checkpoints' $(ARGS)
 
 test-kvm:
 	@scripts/with-testbed scripts/test-kvm $(ARGS)

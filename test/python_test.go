@@ -72,6 +72,7 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 				wantPhrases(t, python(t, "testdata/code_forks.py", p.base), "each inherited both")
 			case boardEnv:
 				wantPhrases(t, python(t, "../python/examples/group_rollouts.py", p.base), "shared state", "advantage")
+				wantPhrases(t, python(t, "../python/examples/trl_board.py", "--check", p.base), "batch 1: rewards")
 			}
 			eventually(t, "the sessions to end", func() bool { return p.status().Sessions == 0 })
 		})
