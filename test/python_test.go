@@ -60,7 +60,9 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 	} {
 		t.Run(env.name, func(t *testing.T) {
 			t.Parallel()
-			verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", patience().String())
+			if !*prepared { // which would boot for many minutes more
+				verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", patience().String())
+			}
 			url := vmCommand(t, "run", env.path(t), "--egress", "none").start().url()
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
 			p := startPool(t, env, "--egress", "none")
