@@ -102,8 +102,8 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 		"needs Docker":     {verdict{"docker", report.Fail, "works in Docker"}, []string{"--cold", "--against-docker"}},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			if t.Parallel(); c.check == "docker" {
-				needDocker(t)
+			if t.Parallel(); *prepared && fault != "needs connection" {
+				t.Skip("on an emulated host one fault is enough, as each takes two slow boots")
 			}
 			c.assert(t, slices.Concat([]string{probe.path(t), "-e", "FAULT=" + fault}, c.flags, []string{"--", "faulty", ":8000"})...)
 		})

@@ -35,16 +35,20 @@ func (l *Launcher) awaitQuiet(ctx context.Context, guest *vm.VM) error {
 type activity struct {
 	status agent.Status
 	// mark is the status when the guest was last judged, at markedAt.
-	mark               agent.Status
-	markedAt, lastBusy time.Time
+	mark                         agent.Status
+	markedAt, lastBusy, lastIdle time.Time
 }
 
-// look waits a moment, and reads the guest's status.
+// look waits a moment, and reads the guest's status. That takes the guest's
+// time, so the longer it has been busy, the less often it is asked.
 func (a *activity) look(ctx context.Context, guest *vm.VM) error {
+	if a.lastIdle.IsZero() || a.idleFor() > 0 {
+		a.lastIdle = time.Now()
+	}
 	select {
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	case <-time.After(lookInterval):
+	case <-time.After(min(max(time.Since(a.lastIdle)/20, lookInterval), quietPeriod)):
 	}
 	status, err := guest.Status(ctx)
 	if err != nil {

@@ -27,11 +27,15 @@ const lowMemoryMiB = 16
 
 // Boot starts a VM from its kernel, and returns once its server answers.
 func (l *Launcher) Boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
+	return l.boot(ctx, false, output)
+}
+
+func (l *Launcher) boot(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {
 	timeout := cmp.Or(l.options.BootTimeout, defaultBootTimeout)
 	late := fmt.Errorf("nothing answered within %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
 	defer cancel()
-	guest, err := l.template.Boot(ctx, output)
+	guest, err := l.template.Boot(ctx, toSave, output)
 	if err != nil {
 		return nil, err
 	}

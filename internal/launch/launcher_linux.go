@@ -166,7 +166,7 @@ func (l *Launcher) Patience() time.Duration {
 
 func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Output) (err error) {
 	l.options.Log.Info("Booting the server to take its snapshot; later runs start from that")
-	guest, err := l.Boot(ctx, output)
+	guest, err := l.boot(ctx, true, output)
 	if err != nil {
 		return err
 	}

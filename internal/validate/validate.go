@@ -133,7 +133,9 @@ func (t *trial) check(name string, run func() report.Check) bool {
 	c := run()
 	c.Name, c.Seconds, c.Message, c.Output = name, seconds(began), source.Redact(c.Message), source.Redact(c.Output)
 	t.result.Checks = append(t.result.Checks, c)
-	t.Launch.Log.Debugf("%s: %s", name, c.Status)
+	if c.Seconds > 10 { // a sign of life, before the target's result
+		t.Launch.Log.Infof("%s: %s, after %.0fs", name, c.Status, c.Seconds)
+	}
 	return c.Status != report.Fail && c.Status != report.Error
 }
 

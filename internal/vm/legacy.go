@@ -22,7 +22,7 @@ const kernelReplaced = "The package's own kernel cannot start openenvvm's init a
 
 // bootLegacy tries the package's own kernel first. Nothing short of booting it
 // tells whether it has ACPI, an initramfs and overlayfs.
-func (t *Template) bootLegacy(ctx context.Context, output Output) (*VM, error) {
+func (t *Template) bootLegacy(ctx context.Context, toSave bool, output Output) (*VM, error) {
 	if !t.kernelUnfit.Load() {
 		patience := 30 * time.Second
 		if t.config.VMM.Emulated() {
@@ -30,7 +30,7 @@ func (t *Template) bootLegacy(ctx context.Context, output Output) (*VM, error) {
 		}
 		trying, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		v, err := t.boot(trying, t.path(bundle.KernelFile), "", output)
+		v, err := t.boot(trying, t.path(bundle.KernelFile), "", toSave, output)
 		var exit *ExitError
 		if err == nil || ctx.Err() != nil || errors.As(err, &exit) {
 			return v, err
@@ -43,7 +43,7 @@ func (t *Template) bootLegacy(ctx context.Context, output Output) (*VM, error) {
 	if err != nil {
 		return nil, fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache, and takes --base-image for a mirror", err)
 	}
-	v, err := t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), output)
+	v, err := t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), toSave, output)
 	if err == nil {
 		v.warn(kernelReplaced)
 	}

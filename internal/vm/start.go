@@ -37,15 +37,15 @@ var kernelArgs = []string{
 }
 
 // Boot starts a VM from its kernel, and returns once its command has been
-// started. The VM outlives ctx.
-func (t *Template) Boot(ctx context.Context, output Output) (*VM, error) {
+// started. Only a VM that is booted toSave can be saved. The VM outlives ctx.
+func (t *Template) Boot(ctx context.Context, toSave bool, output Output) (*VM, error) {
 	if t.config.Bundle.Legacy {
-		return t.bootLegacy(ctx, output)
+		return t.bootLegacy(ctx, toSave, output)
 	}
-	return t.boot(ctx, t.path(bundle.KernelFile), t.path(bundle.ModulesFile), output)
+	return t.boot(ctx, t.path(bundle.KernelFile), t.path(bundle.ModulesFile), toSave, output)
 }
 
-func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, output Output) (*VM, error) {
+func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
 	return t.start(ctx, rand.Text(), func(ctx context.Context, v *VM, config vmm.Config) error {
 		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
 		rand.Read(boot.Entropy)
@@ -58,6 +58,7 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, out
 			return err
 		}
 
+		config.ToSave = toSave
 		ready, announce := context.WithCancel(ctx)
 		defer announce()
 		config.Console = io.MultiWriter(config.Console, terminal.NewLines(func(line string) {

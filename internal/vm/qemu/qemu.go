@@ -19,6 +19,8 @@ import (
 // CPUVariable names the environment variable that chooses the emulated CPU.
 const CPUVariable = "OPENENVVM_QEMU_CPU"
 
+const fileBackend = "memory-backend-file,mem-path=" + vmm.MemoryFile
+
 // board is what differs between architectures.
 type board struct {
 	program, debianPackage string
@@ -75,17 +77,21 @@ func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string)
 	// Emulation has no speculation to guard against, and pays dearly for each page it clears.
 	kernelArgs = append(kernelArgs, "mitigations=off", "init_on_alloc=0")
 	kernelArgs = append(append(kernelArgs, q.board.kernelArgs...), clockArgs()...)
-	if err := reserveMemory(config); err != nil {
-		return nil, err
+	backend := "memory-backend-ram"
+	if config.ToSave {
+		if err := reserveMemory(config); err != nil {
+			return nil, err
+		}
+		// The guest writes straight to the memory file, which so becomes its snapshot.
+		backend = fileBackend + ",share=on"
 	}
-	// The guest writes straight to the memory file, which so becomes its snapshot.
-	return q.start(ctx, config, "share=on", nil,
+	return q.start(ctx, config, backend, nil,
 		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
 }
 
 // Restore implements [vmm.VMM].
 func (q *QEMU) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
-	return q.start(ctx, config, "share=off", func(m *machine) error {
+	return q.start(ctx, config, fileBackend+",share=off", func(m *machine) error {
 		// Loading the devices reads their rings, so the memory must be right by then.
 		if patch != nil {
 			if err := patch(m.PID()); err != nil {
@@ -96,12 +102,12 @@ func (q *QEMU) Restore(ctx context.Context, config vmm.Config, patch func(pid in
 	}, "-incoming", "defer")
 }
 
-func (q *QEMU) start(ctx context.Context, config vmm.Config, sharing string, then func(*machine) error, extra ...string) (vmm.Machine, error) {
+func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, then func(*machine) error, extra ...string) (vmm.Machine, error) {
 	args := append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-machine", q.board.machine + ",memory-backend=ram,suppress-vmdesc=on", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
 		"-smp", fmt.Sprint(config.VCPUs), "-m", fmt.Sprint(config.MemoryMiB),
-		"-object", fmt.Sprintf("memory-backend-file,id=ram,size=%dM,mem-path=%s,%s", config.MemoryMiB, vmm.MemoryFile, sharing),
+		"-object", fmt.Sprintf("%s,id=ram,size=%dM", backend, config.MemoryMiB),
 		"-serial", "stdio", "-chardev", "socket,id=qmp,fd=3", "-mon", "qmp,mode=control",
 		// SaveDevices writes neither this section nor the description that is suppressed above.
 		"-global", "migration.send-configuration=off",

@@ -58,6 +58,8 @@ type Config struct {
 	Dir string
 	// Volumes is how many read-only disks follow the root and the scratch disk.
 	Volumes int
+	// ToSave says that a machine is booted in order to call Save.
+	ToSave bool
 	// Start starts the VMM's process, in the VM's network namespace.
 	Start func(*exec.Cmd) error
 	// Console gets the guest's console and the VMM's own messages.
@@ -78,7 +80,7 @@ type Machine interface {
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
 	// Save leaves a snapshot of a paused machine in its folder. The machine must
-	// have been booted, and must not be resumed afterwards.
+	// have been booted for that, and must not be resumed afterwards.
 	Save(ctx context.Context) error
 	// SaveDevices saves all but the memory of a paused machine, which must have
 	// been restored, and may be resumed afterwards.
