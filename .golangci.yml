@@ -2,6 +2,10 @@ version: "2"
 linters:
   enable: [bodyclose, errorlint, misspell, nilerr, nolintlint, revive, unconvert]
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/openenvvm/openenvvm/internal/workdir.Dir).Remove # the next owner clears what is left
+        - (*github.com/coder/websocket.Conn).CloseNow
     misspell:
       locale: UK
       mode: restricted

@@ -25,6 +25,7 @@ import (
 
 var (
 	benchSource = flag.String("source", "", "the environment to measure, instead of envs/tictactoe_env")
+	benchCrowd  = flag.Int("clients", 64, "how many clients BenchmarkCrowd connects")
 	benchRuns   = flag.Int("runs", 5, "how many interleaved runs each median is of")
 )
 
@@ -195,4 +196,10 @@ func BenchmarkFork(b *testing.B) {
 		pool.settle(0)
 	}
 	rows.report(b, [2]string{"fork", "restore"}, [2]string{"pause16", "pause1"})
+}
+
+// BenchmarkCrowd has many stock clients, all connected at once, each play a board game to its end.
+func BenchmarkCrowd(b *testing.B) {
+	pool, _ := warmPool(b, 8)
+	b.Log(python(b, "testdata/crowd.py", pool.base, fmt.Sprint(*benchCrowd)))
 }

@@ -35,7 +35,7 @@ func bounded(t testing.TB) context.Context {
 }
 
 // send makes a request. The header is names and values in turn.
-func send(t testing.TB, method, url, body string, header ...string) (*http.Response, string) {
+func send(t testing.TB, method, url, body string, header ...string) (http.Response, string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(bounded(t), method, url, strings.NewReader(body))
 	check(t, err)
@@ -51,7 +51,7 @@ func send(t testing.TB, method, url, body string, header ...string) (*http.Respo
 	defer response.Body.Close()
 	reply, err := io.ReadAll(response.Body)
 	check(t, err)
-	return response, string(reply)
+	return *response, string(reply)
 }
 
 // call makes a request that must succeed, and decodes its answer.

@@ -17,8 +17,9 @@ const (
 	// guest from PID 1 of a container.
 	GuestVariable = "OPENENVVM_GUEST"
 
-	// SpecFile and ModulesDir are in the initramfs.
-	SpecFile   = "/spec.json"
+	// SpecFile is in the initramfs.
+	SpecFile = "/spec.json"
+	// ModulesDir is beside it.
 	ModulesDir = "/modules"
 
 	// VolumeContent is where a volume's disk has its folder or file.

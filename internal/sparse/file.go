@@ -3,6 +3,7 @@ package sparse
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 )
@@ -68,7 +69,7 @@ func (f *File) readsAsZeros(off int64, n int) bool {
 	}
 	var old [blockSize]byte
 	_, err := f.ReadAt(old[:n], off)
-	return (err == nil || err == io.EOF) && isZero(old[:n])
+	return (err == nil || errors.Is(err, io.EOF)) && isZero(old[:n])
 }
 
 func isZero(p []byte) bool { return bytes.Equal(p, zeros[:len(p)]) }

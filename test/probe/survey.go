@@ -69,7 +69,7 @@ func survey() {
 			return fs.SkipDir
 		} else if err != nil {
 			note("file "+path, err)
-			return nil //nolint:nilerr // it is one of the facts
+			return nil
 		}
 		note("file "+path, describeFile(path, info))
 		// What the runtime makes has the time at which it did.

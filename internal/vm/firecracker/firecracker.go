@@ -62,7 +62,7 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 		// Probing for a keyboard takes half a second.
 		kernelArgs = append(kernelArgs, "i8042.noaux", "i8042.nomux", "i8042.dumbkbd")
 	}
-	return f.start(ctx, config, func(m *machine) error {
+	return f.start(config, func(m *machine) error {
 		api := m.api
 		size := &models.MachineConfiguration{VcpuCount: sdk.Int64(int64(config.VCPUs)), MemSizeMib: sdk.Int64(int64(config.MemoryMiB))}
 		if _, err := api.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
@@ -91,7 +91,7 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 
 // Restore implements [vmm.VMM].
 func (f *Firecracker) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
-	return f.start(ctx, config, func(m *machine) error {
+	return f.start(config, func(m *machine) error {
 		_, err := m.api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
 			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile), EnableDiffSnapshots: true, ResumeVM: patch == nil,
 		}))

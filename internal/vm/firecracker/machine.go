@@ -32,7 +32,7 @@ type machine struct {
 	api       operations.ClientIface
 }
 
-func (f *Firecracker) start(ctx context.Context, config vmm.Config, configure func(*machine) error) (vmm.Machine, error) {
+func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (vmm.Machine, error) {
 	dir, err := os.Open(config.Dir)
 	if err != nil {
 		return nil, err
