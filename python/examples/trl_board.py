@@ -48,8 +48,8 @@ def reward(environments: list[Board], **_: Any) -> list[float]:
 
 
 def train() -> None:
-    from datasets import Dataset  # type: ignore[import-not-found]
-    from trl import GRPOTrainer  # type: ignore[import-not-found]
+    from datasets import Dataset
+    from trl import GRPOTrainer
 
     dataset = Dataset.from_dict({"prompt": [[{"role": "user", "content": PROMPT}]] * 1024})
     GRPOTrainer(model="Qwen/Qwen3-0.6B", train_dataset=dataset, reward_funcs=reward, environment_factory=Board).train()

@@ -38,8 +38,8 @@ has_kvm() { [ -e /dev/kvm ] && { [ "$(uname -m)" != x86_64 ] || grep -qwE 'vmx|s
 
 # shellcheck disable=SC2034 # it is an argument for need, in the scripts that source this
 case $(uname -m) in
-  aarch64) qemu=qemu-system-aarch64=qemu-system-arm ;;
-  *) qemu=qemu-system-x86_64=qemu-system-x86 ;;
+  aarch64) qemu='qemu-system-aarch64=qemu-system-arm' ;;
+  *) qemu='qemu-system-x86_64=qemu-system-x86' ;;
 esac
 
 # need_python_tools puts the stock openenv client and the Python linters in $venv.

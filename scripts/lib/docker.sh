@@ -65,8 +65,9 @@ build_stand_in() {
   as_root apt-get update -qq || true
   main=$(apt_source bookworm)
   security=$(apt_source bookworm-security)
-  [ -n "$main" ] && [ -n "$security" ] ||
+  if [ -z "$main" ] || [ -z "$security" ]; then
     die "the stand-in needs apt sources for bookworm and bookworm-security; add them, or set up a registry mirror"
+  fi
 
   as_root rm -rf --one-file-system "$root"
   as_root debootstrap --variant=minbase --include=python3,python3-pip,python3-venv,curl,ca-certificates \
