@@ -202,3 +202,21 @@ func TestConvertFindsDockerThroughAContextWithoutRoot(t *testing.T) {
 	p.succeeds()
 	wantPhrases(t, debugfs(t, home+"/out.microvm", "stat /Dockerfile"), "User:     0")
 }
+
+func TestConvertExportsAnImageOnlyIfNothingIsLost(t *testing.T) {
+	t.Parallel()
+	const layers = "Reading the image's layers"
+	recipe := shellBase + `RUN mkdir /odd && cd /odd && touch a.py gone && chown 7:8 a.py && chmod 4755 a.py && ln a.py twin && mkfifo pipe
+RUN rm /odd/gone && touch -d @1000000000 /odd
+`
+	pkg, output := converted(t, writeTree(t, map[string]string{"Dockerfile": recipe}), nil)
+	wantPhrases(t, debugfs(t, pkg, "stat /odd/twin"), "Mode:  04755", "User:     7", "Links: 2")
+	wantPhrases(t, debugfs(t, pkg, "stat /odd"), "mtime: 0x3b9aca00")
+	listing := debugfs(t, pkg, "ls /odd") + debugfs(t, pkg, "ls /run")
+	if wantPhrases(t, listing, "pipe", "__pycache__"); strings.Contains(output, layers) || strings.Contains(listing, "gone") || strings.Contains(listing, "openenvvm") {
+		t.Errorf("the disk has %s, after %s", listing, output)
+	}
+	recipe += `RUN python -c 'import os; os.setxattr("/odd/twin", "user.note", b"x")'`
+	_, output = converted(t, writeTree(t, map[string]string{"Dockerfile": recipe}), nil)
+	wantPhrases(t, output, layers)
+}

@@ -23,6 +23,12 @@ RUN --mount=type=cache,id=%[1]s,target=/run/openenvvm-bytecode \
     ["/bin/sh", "-c", "for p in python3 python; do command -v $p >/dev/null && exec $p -I -S -B /run/openenvvm-bytecode.py /; done; true"]
 `
 
+// plainMarker is repeated in bytecode.py, which makes it if "docker export" would lose nothing.
+const plainMarker = "/run/openenvvm-plain"
+
+// bytecodeLeftovers are what the step may leave beside the bytecode.
+var bytecodeLeftovers = []string{plainMarker, "/run/openenvvm-bytecode", "/run/openenvvm-bytecode.py"}
+
 // compileBytecode returns an image that has one more layer than the one tagged
 // tag, with its Python files compiled. Without that, start-up takes twice as
 // long and the first boot fills the scratch disk that every clone copies.

@@ -1,4 +1,4 @@
-"""Compile an image's Python files, so that no boot has to.
+"""Compile an image's Python files, so that no boot has to, and look for extended attributes.
 
 Runs as root in a build step on top of the image. It must work on any Python
 that an image may have, so it keeps to what 3.7 offers.
@@ -7,6 +7,7 @@ that an image may have, so it keeps to what 3.7 offers.
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import hashlib
 import importlib.util
 import marshal
@@ -22,6 +23,10 @@ from typing import Iterator
 CACHE = "/run/openenvvm-bytecode"
 NOT_FILES = ("/proc", "/sys", "/dev", "/run")
 CHECKED_BY_TIME = 0
+# Repeated in bytecode.go.
+PLAIN_MARKER = "/run/openenvvm-plain"
+# "docker export" keeps the first, and the second is the engine's own.
+HARMLESS_ATTRIBUTES = {"security.capability", "security.selinux"}
 
 
 def is_other_python(folder: str, files: list[str]) -> bool:
@@ -87,17 +92,33 @@ def compile_file(path: str) -> None:
     os.chmod(target, stat.st_mode & 0o666 | 0o200)
 
 
+def has_attributes(folder: str) -> bool:
+    for entry in os.scandir(folder):
+        if entry.path not in NOT_FILES and (
+            not HARMLESS_ATTRIBUTES.issuperset(os.listxattr(entry.path, follow_symlinks=False))
+            or (entry.is_dir(follow_symlinks=False) and has_attributes(entry.path))
+        ):
+            return True
+    return False
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     venvs: list[str] = []
     paths = list(sources(sys.argv[1], venvs))
+    folders = {folder: os.stat(folder) for folder in set(map(os.path.dirname, paths))}
     with concurrent.futures.ProcessPoolExecutor() as pool:
         list(pool.map(compile_file, paths, chunksize=64))
+    for folder, before in folders.items():
+        os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
     print(f"{len(paths)} files under {sys.argv[1]}", flush=True)
     for venv in venvs:
         python = os.path.join(venv, "bin", "python")
         if os.access(python, os.X_OK):
             subprocess.run([python, "-I", "-S", "-B", __file__, venv], check=False)
+    with contextlib.suppress(OSError, RecursionError):
+        if sys.argv[1] == "/" and not has_attributes("/"):
+            open(PLAIN_MARKER, "w").close()
 
 
 if __name__ == "__main__":

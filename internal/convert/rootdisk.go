@@ -28,19 +28,7 @@ func (c *conversion) addRootDisk(ctx context.Context, tag string, image *docker.
 	}
 
 	c.Progress.Stage("Writing the root disk")
-	archive, err := c.engine.Save(ctx, cmp.Or(compiled, image).Config.ID, c.draft.TempDir())
-	if err != nil {
-		return err
-	}
-	defer archive.Close()
-	layers := make([]rootfs.Layer, archive.Layers())
-	for i := range layers {
-		layers[i].Open = func() (io.ReadCloser, error) { return archive.OpenLayer(i) }
-		if i >= len(image.Layers) {
-			layers[i].Keep = isBytecode
-		}
-	}
-	contents, err := rootfs.WriteRoot(ctx, c.draft.Path(bundle.RootfsFile), layers)
+	contents, err := c.writeRootDisk(ctx, image, compiled)
 	if err != nil {
 		return fmt.Errorf("writing the root disk: %w", err)
 	}
@@ -54,6 +42,35 @@ func (c *conversion) addRootDisk(ctx context.Context, tag string, image *docker.
 		c.Log.Warnf("The package holds %s. If it has secrets, list it in .dockerignore and give it to run with --env-file", name)
 	}
 	return nil
+}
+
+// writeRootDisk takes the quick way if the bytecode step found that nothing is lost by it.
+func (c *conversion) writeRootDisk(ctx context.Context, image, compiled *docker.Image) (contents rootfs.Contents, err error) {
+	disk := c.draft.Path(bundle.RootfsFile)
+	if compiled != nil && !image.HasTriggers {
+		exported, err := c.engine.Export(ctx, compiled.Config.ID, plainMarker, func(files io.Reader) (err error) {
+			contents, err = rootfs.WriteExported(disk, files, bytecodeLeftovers)
+			return err
+		})
+		if exported || err != nil {
+			return contents, err
+		}
+	}
+
+	c.Progress.Detail("Reading the image's layers, which keep their extended attributes")
+	archive, err := c.engine.Save(ctx, cmp.Or(compiled, image).Config.ID, c.draft.TempDir())
+	if err != nil {
+		return contents, err
+	}
+	defer archive.Close()
+	layers := make([]rootfs.Layer, archive.Layers())
+	for i := range layers {
+		layers[i].Open = func() (io.ReadCloser, error) { return archive.OpenLayer(i) }
+		if i >= len(image.Layers) {
+			layers[i].Keep = isBytecode
+		}
+	}
+	return rootfs.WriteRoot(ctx, disk, layers)
 }
 
 // reuseRootDisk takes the disk of the package being replaced, if it was made

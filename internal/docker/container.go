@@ -42,13 +42,10 @@ func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
 	for _, v := range run.Volumes {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: true})
 	}
-	// Giving up half-way would leave a container whose id is unknown.
-	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host, nil, nil, "")
+	c, err := e.create(ctx, &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host)
 	if err != nil {
 		return nil, err
 	}
-	c := &Container{engine: e, id: created.ID}
-	c.life, c.end = context.WithCancelCause(context.Background())
 	var state container.InspectResponse
 	if err = e.api.ContainerStart(ctx, c.id, container.StartOptions{}); err == nil {
 		state, err = e.api.ContainerInspect(ctx, c.id)
@@ -58,6 +55,17 @@ func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
 	}
 	c.PID = state.State.Pid
 	go c.watch()
+	return c, nil
+}
+
+func (e *Engine) create(ctx context.Context, config *container.Config, host *container.HostConfig) (*Container, error) {
+	// Giving up half-way would leave a container whose id is unknown.
+	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), config, host, nil, nil, "")
+	if err != nil {
+		return nil, err
+	}
+	c := &Container{engine: e, id: created.ID}
+	c.life, c.end = context.WithCancelCause(context.Background())
 	return c, nil
 }
 

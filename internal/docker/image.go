@@ -19,6 +19,8 @@ type Image struct {
 	Ports []int
 	// Layers are the digests of the layers' content, lowest first.
 	Layers []string
+	// HasTriggers says that a build on top of it runs ONBUILD steps.
+	HasTriggers bool
 }
 
 // Inspect describes an image that the engine has.
@@ -36,6 +38,7 @@ func (e *Engine) Inspect(ctx context.Context, ref string) (*Image, error) {
 		ID: found.ID, Entrypoint: conf.Entrypoint, Cmd: conf.Cmd, Env: conf.Env, WorkingDir: conf.WorkingDir,
 		User: conf.User, Volumes: slices.Sorted(maps.Keys(conf.Volumes)), StopSignal: conf.StopSignal,
 	}
+	image.HasTriggers = len(conf.OnBuild) > 0
 	for exposed := range conf.ExposedPorts {
 		if port, err := strconv.ParseUint(strings.TrimSuffix(exposed, "/tcp"), 10, 16); err == nil {
 			image.Ports = append(image.Ports, int(port))

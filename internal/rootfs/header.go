@@ -23,6 +23,8 @@ func Header(name string, in *tar.Header) *tar.Header {
 		out.Typeflag, out.Size = tar.TypeReg, in.Size
 	case tar.TypeSymlink:
 		out.Linkname = in.Linkname
+	case tar.TypeLink:
+		out.Linkname = cleanName(in.Linkname)
 	case tar.TypeChar, tar.TypeBlock:
 		out.Devmajor, out.Devminor = in.Devmajor, in.Devminor
 	}

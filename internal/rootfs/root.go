@@ -14,7 +14,7 @@ import (
 )
 
 // Revision rises whenever the same layers would give a different disk.
-const Revision = 2
+const Revision = 3
 
 // maxRootSize is the limit on a root disk. tar2ext4 stops at 16 GB unless told.
 const maxRootSize = 1 << 40

@@ -1,0 +1,60 @@
+package rootfs
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"time"
+)
+
+// What Docker adds to a container, which a guest makes for itself, and the
+// folders whose times that changes.
+var (
+	containerFiles   = []string{"/.dockerenv", "/etc/hostname", "/etc/hosts", "/etc/mtab", "/etc/resolv.conf"}
+	containerFolders = []string{"/", "/dev", "/etc", "/proc", "/run", "/sys"}
+)
+
+// WriteExported is WriteRoot for the tar of "docker export", which it reads
+// once and stores nowhere. It leaves out the names in omit.
+func WriteExported(file string, exported io.Reader, omit []string) (Contents, error) {
+	t := newTree()
+	err := WriteTar(file, func(to io.Writer) error {
+		in, out, buffer := tar.NewReader(bufio.NewReaderSize(exported, 1<<20)), tar.NewWriter(to), make([]byte, 256<<10)
+		for {
+			header, err := in.Next()
+			if errors.Is(err, io.EOF) {
+				return out.Close()
+			} else if err != nil {
+				return err
+			}
+			name := cleanName(header.Name)
+			if slices.Contains(containerFiles, name) || slices.Contains(omit, name) || strings.HasPrefix(name, "/dev/") {
+				continue
+			}
+			if slices.Contains(containerFolders, name) {
+				header.ModTime = time.Unix(0, 0)
+			}
+			t.note(name, header.Typeflag == tar.TypeDir)
+			if err := out.WriteHeader(Header(name, header)); err != nil {
+				return err
+			}
+			if _, err := io.CopyBuffer(out, in, buffer); err != nil {
+				return err
+			}
+		}
+	})
+	return survey(t), err
+}
+
+// note adds a name whose origin does not matter.
+func (t *tree) note(name string, isDir bool) {
+	if dir, base := path.Split(name); isDir {
+		t.makeParents(name, 0)
+	} else {
+		t.makeParents(dir, 0).dir.children[strings.Clone(base)] = &node{}
+	}
+}
