@@ -33,20 +33,25 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 		v.result.Docker = report.Worse(v.result.Docker, c.Status)
 	}
 
-	inDocker, inVM := firstFailure(other.result.Checks), firstFailure(v.result.Checks)
+	inDocker, inVM := failures(other.result.Checks), failures(v.result.Checks)
+	// A container that does not play says nothing of the checks that come after.
+	stopped := slices.ContainsFunc(inDocker, func(c report.Check) bool { return c.Name == "boot" || c.Name == "episode" })
+	onlyInVM := slices.DeleteFunc(slices.Clone(inVM), func(c report.Check) bool {
+		return stopped || slices.ContainsFunc(inDocker, func(d report.Check) bool { return d.Name == c.Name })
+	})
 	switch {
-	case inDocker != nil && inVM != nil:
-		return passed("it fails in Docker too, so the fault is the environment's own; there, %s: %s", inDocker.Name, inDocker.Message)
-	case inDocker != nil:
-		c := warned("The fault is the environment's own, and may come and go.", "it works in a VM, but not in Docker; there, %s: %s", inDocker.Name, inDocker.Message)
-		c.Output = inDocker.Output
+	case len(onlyInVM) > 0:
+		return failed("Mend what the failed check names. If that is not the environment's doing, report it to openenvvm.", "it works in Docker, but fails the %s check in a VM", onlyInVM[0].Name)
+	case len(inDocker) > 0 && len(inVM) == 0:
+		c := warned("The fault is the environment's own, and may come and go.", "it works in a VM, but not in Docker; there, %s: %s", inDocker[0].Name, inDocker[0].Message)
+		c.Output = inDocker[0].Output
 		return c
-	case inVM != nil:
-		return failed("Mend what the failed check names. If that is not the environment's doing, report it to openenvvm.", "it works in Docker, but fails the %s check in a VM", inVM.Name)
-	case len(v.played) == 0:
-		return skipped("no episode was played in a VM")
 	case lines != "":
 		return warned("A value that depends on the kernel, the CPU or the host's name will differ. Report any other to openenvvm.", "%s", lines)
+	case len(inDocker) > 0:
+		return passed("it fails in Docker too, so the fault is the environment's own; there, %s: %s", inDocker[0].Name, inDocker[0].Message)
+	case len(v.played) == 0:
+		return skipped("no episode was played in a VM")
 	}
 	return passed("the same actions gave the same replies%s", aside)
 }
@@ -71,9 +76,6 @@ func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, oth
 	return lines, aside, nil
 }
 
-func firstFailure(checks []report.Check) *report.Check {
-	if at := slices.IndexFunc(checks, func(c report.Check) bool { return c.Status == report.Fail }); at >= 0 {
-		return &checks[at]
-	}
-	return nil
+func failures(checks []report.Check) []report.Check {
+	return slices.DeleteFunc(slices.Clone(checks), func(c report.Check) bool { return c.Status != report.Fail })
 }
