@@ -208,7 +208,7 @@ func TestGeneratedDockerfileServesWorkersAfterARestore(t *testing.T) {
 		Ready, Squares []int
 		Terminal       string
 	}](t, p.url()+"/work")
-	if len(got.Ready) != 2 || !slices.Equal(got.Squares, []int{1, 4, 9}) || got.Terminal != "a terminal\r\n" {
+	if len(got.Ready) != 2 || !slices.Equal(got.Squares, []int{1, 4, 9}) || got.Terminal != "a terminal\r\n" || strings.Contains(p.output(), "died") {
 		t.Errorf("the restored server said %+v", got)
 	}
 }

@@ -63,6 +63,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	}
 	if l.VMM.Emulated() {
 		options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why)
+		config.Process.Env = patientWithWorkers(config.Process)
 	}
 	defer func() {
 		if err != nil {

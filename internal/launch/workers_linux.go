@@ -1,0 +1,24 @@
+package launch
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+)
+
+// patientWithWorkers returns the variables of a process under emulation. There
+// a worker starts so slowly that its supervisor would kill it, again and again.
+func patientWithWorkers(process agent.Process) []string {
+	env, text := process.Env, strings.Join(slices.Concat(process.Command, process.Env), " ")
+	for _, supervisor := range []struct{ sign, name, value string }{
+		{`--workers|WEB_CONCURRENCY=|UVICORN_WORKERS=`, "UVICORN_TIMEOUT_WORKER_HEALTHCHECK", "1200"},
+		{`gunicorn`, "GUNICORN_CMD_ARGS", "--timeout 1200"},
+	} {
+		if regexp.MustCompile(supervisor.sign).MatchString(text) && !strings.Contains(text, supervisor.name+"=") {
+			env = append(env, supervisor.name+"="+supervisor.value)
+		}
+	}
+	return env
+}
