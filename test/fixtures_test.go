@@ -99,6 +99,13 @@ func needDocker(t *testing.T) {
 	}
 }
 
+func needsNoVMM(t *testing.T) {
+	t.Helper()
+	if *prepared {
+		t.Skip("reaches no VMM, and would take minutes on the emulated KVM host")
+	}
+}
+
 // writeTree makes a folder of files.
 func writeTree(t *testing.T, files map[string]string) string {
 	t.Helper()

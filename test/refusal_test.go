@@ -16,6 +16,7 @@ var nobody = &syscall.Credential{Uid: 65534, Gid: 65534}
 
 func TestRunRefusesABrokenPackage(t *testing.T) {
 	t.Parallel()
+	needsNoVMM(t)
 	edit := func(name, old, replacement string) func(string) error {
 		return func(dir string) error {
 			text, err := os.ReadFile(filepath.Join(dir, name))
@@ -77,6 +78,7 @@ func TestRunRefusesAnUnfitHost(t *testing.T) {
 
 func TestBadFlagsAreExplained(t *testing.T) {
 	t.Parallel()
+	needsNoVMM(t)
 	for line, phrase := range map[string]string{
 		"run":                                "takes one package",
 		"run p extra":                        "takes one package",
