@@ -126,9 +126,9 @@ func TestPoolRoutes(t *testing.T) {
 	})
 
 	t.Run("limits", func(t *testing.T) {
-		// OpenEnv takes 16 MiB.
-		p.connect().step(`{"ignored":"` + strings.Repeat("x", 17<<20) + `"}`)
 		s := p.connect()
+		check(t, s.Write(bounded(t), websocket.MessageBinary, make([]byte, 32<<20)))
+		wantPhrases(t, s.read().Data.Message, fmt.Sprint(32<<20))
 		if pad := s.step(`{"pad":5000000}`).Pad; len(pad) != 5000000 {
 			t.Errorf("a large reply arrived with %d bytes", len(pad))
 		}

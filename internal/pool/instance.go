@@ -29,8 +29,8 @@ type instance struct {
 	owner           atomic.Pointer[string]
 	taken, retiring atomic.Bool
 
-	paused bool
-	link   *link
+	paused, resting bool
+	link            *link
 	// toolsID is the server's own id for the session that was made over HTTP.
 	toolsID string
 }
@@ -96,6 +96,7 @@ func (g *instance) destroy() {
 // retire lets the environment close, and then destroys the VM. It does not wait.
 func (g *instance) retire() {
 	g.retiring.Store(true)
+	g.wake()
 	g.pool.mu.Lock()
 	defer g.pool.mu.Unlock()
 	if g.pool.life.Err() != nil {

@@ -123,7 +123,7 @@ func (p *Pool) tend() {
 		}
 		p.measure()
 		for _, s := range p.Sessions() {
-			if s.idleFor() > p.config.IdleTimeout {
+			if s.rest(); s.idleFor() > p.config.IdleTimeout {
 				s.log.Infof("Ending the session, which has been idle for %v", p.config.IdleTimeout)
 				p.metrics.expired.Inc()
 				s.Close()

@@ -112,6 +112,7 @@ func (s *Session) takeTurn(ctx context.Context) (_ context.Context, release func
 		<-s.turn
 		return nil, nil, context.Cause(s.life)
 	}
+	s.guest.wake()
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })
 	return ctx, func() {

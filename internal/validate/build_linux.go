@@ -55,7 +55,10 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 	}
 	if line := regexp.MustCompile(unreachable).FindString(build.Output + "\n" + build.Message); line != "" {
 		c := unjudged(fmt.Errorf("the build needs a host that this machine cannot reach: %s", strings.TrimSpace(line)))
-		c.Output = build.Output
+		if c.Output = build.Output; strings.Contains(build.Step, "load metadata for") {
+			c.Message, c.Output = "the registry of its base image cannot be reached from this machine", build.Message
+			c.Remedy = "Name an image that can be, with --base-image."
+		}
 		return c
 	}
 	c := failed("Mend the Dockerfile, so that \"docker build\" succeeds.", "%v", err)

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -53,7 +54,17 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 			Type, Method string
 			Data         action
 		}
-		if wsjson.Read(r.Context(), conn, &message) != nil {
+		kind, reader, err := conn.Reader(r.Context())
+		if err != nil {
+			return
+		}
+		// A binary message is only counted, so that it may be larger than the guest could hold.
+		if kind == websocket.MessageBinary {
+			size, _ := io.Copy(io.Discard, reader)
+			send("size", object{"message": fmt.Sprint(size)})
+			continue
+		}
+		if text, err := io.ReadAll(reader); err != nil || json.Unmarshal(text, &message) != nil {
 			return
 		}
 		switch message.Type {

@@ -51,7 +51,8 @@ func (b Binary) Start(config Config, args []string, files ...*os.File) (*Process
 	// The user's variables are no business of the VMM's.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	// Ctrl-C must reach openenvvm alone, which then stops the guest in order.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// A session of its own would also be a scheduling group, in which priorities mean nothing.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := config.Start(cmd); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", b.Path, err)
 	}
