@@ -43,14 +43,23 @@ func BenchmarkConvert(b *testing.B) {
 		bytecode, rest, _ := convertImage(b, image)
 		rows["bytecode"], rows["convert"] = append(rows["bytecode"], bytecode), append(rows["convert"], rest)
 
-		usual := exec.Command("sh", "-ec", `id=$(docker create "$0"); mkdir tree; docker export "$id" | tar -x -C tree; docker rm "$id"
-			mke2fs -q -t ext4 -d tree root.ext4 16G`, image)
-		usual.Dir = b.TempDir()
-		syscall.Sync()
-		rows.time("export+mke2fs", func() { check(b, usual.Run()) })
-		check(b, os.RemoveAll(usual.Dir))
+		for row, image := range map[string]string{"usual": image, "usual+pyc": compiledImage(b, image)} {
+			usual := exec.Command("sh", "-ec", `id=$(docker create "$0"); mkdir tree; docker export "$id" | tar -x -C tree; docker rm "$id"
+				mke2fs -q -t ext4 -d tree root.ext4 16G`, image)
+			usual.Dir = b.TempDir()
+			syscall.Sync()
+			rows.time(row, func() { check(b, usual.Run()) })
+			check(b, os.RemoveAll(usual.Dir))
+		}
 	}
-	rows.report(b, [2]string{"export+mke2fs", "convert"})
+	rows.report(b, [2]string{"usual", "convert"}, [2]string{"usual+pyc", "convert"})
+}
+
+// compiledImage returns the image that has the same files as the package: those of image, and its bytecode.
+func compiledImage(b *testing.B, image string) string {
+	tag, err := exec.Command("docker", "image", "inspect", "--format", "{{index .RepoTags 0}}", image).Output()
+	check(b, err)
+	return strings.TrimSpace(string(tag)) + "-bytecode"
 }
 
 // importImage makes an image of files that do not compress.
