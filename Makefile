@@ -1,6 +1,6 @@
 # ARGS goes to "go test", as in: make test ARGS='-run Pool -v'
 
-.PHONY: build demo test test-race test-kvm bench lint cross
+.PHONY: build demo test test-race test-kvm bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -19,6 +19,9 @@ test-kvm:
 
 bench:
 	@scripts/with-testbed scripts/go-test-as-root ./test -run '^$$' -bench . -benchtime 1x $(ARGS)
+
+kernel:
+	@scripts/with-testbed scripts/kernel
 
 lint:
 	@scripts/lint

@@ -34,6 +34,12 @@ need() {
   [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
 }
 
+# in_debian FLAG... -- PROGRAM runs a program in a Debian 12 container that can use apt.
+in_debian() {
+  docker run --rm --network "${OPENENVVM_TEST_BUILD_NETWORK:-default}" "${@:1:$#-2}" \
+    "${OPENENVVM_TEST_BASE_IMAGE:-python:3.11-slim-bookworm}" "${@: -1}"
+}
+
 has_kvm() { [ -e /dev/kvm ] && { [ "$(uname -m)" != x86_64 ] || grep -qwE 'vmx|svm' /proc/cpuinfo; }; }
 
 # shellcheck disable=SC2034 # it is an argument for need, in the scripts that source this
