@@ -15,7 +15,8 @@ import (
 
 // Ids, clocks and counts of episodes differ between runs, and say nothing of the task.
 var (
-	incidentalName = regexp.MustCompile(`(?i)(^|\.)((episode|session|request|run|trace)_?(id|idx|index|num|number|count)|episodes?|resets|reset_count)$|time|uuid|elapsed|duration|latency|_at$|_ms$`)
+	incidentalName = regexp.MustCompile(`(?i)(^|\.)((episode|session|request|run|trace)_?(id|idx|index|num|number|count)|episodes?|resets|reset_count)$|` +
+		`(^|[._])((run|up|date|wall)?time(stamp)?s?|uuid|elapsed|duration|latency)($|[._])|(?-i:[a-z]Time(stamp)?$)|_at$|_ms$`)
 	incidentalText = regexp.MustCompile(`[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*`)
 )
 

@@ -35,3 +35,14 @@ func TestVarietyFindsACounterBesideRandomFields(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyClocksAndIdsAreLeftOutOfComparisons(t *testing.T) {
+	for name, compared := range map[string]bool{
+		"sentiment": true, "lifetime_score": true, "centimetres": true,
+		"time": false, "execution_time_s": false, "timestamp": false, "startTime": false, "created_at": false, "episode_id": false,
+	} {
+		if got := len(differing(episode.Object{name: 1}, episode.Object{name: 2})) == 1; got != compared {
+			t.Errorf("%s: compared is %v", name, got)
+		}
+	}
+}
