@@ -8,6 +8,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/owner"
 )
 
 func newConvertCommand(a *app) *cobra.Command {
@@ -33,6 +34,7 @@ SOURCE is a folder, hf:ORG/SPACE[@REV], a git URL[#REF[:FOLDER]] or docker:IMAGE
 			if err != nil {
 				return usageError(cmd, err)
 			}
+			defer owner.Track(options.Output)()
 			display := newProgress(a)
 			options.Source, options.Progress, options.Log = args[0], display, a.log
 			pkg, err := convert.Convert(cmd.Context(), options)

@@ -17,6 +17,11 @@ type statusError struct {
 
 func (e statusError) ExitStatus() int { return e.status }
 
+// quietStatus is the exit status of a command that has said all there is to say.
+type quietStatus int
+
+func (s quietStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
 // usageError is a mistake in the command line.
 func usageError(cmd *cobra.Command, err error) error {
 	return statusError{fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath()), 2}
@@ -25,11 +30,18 @@ func usageError(cmd *cobra.Command, err error) error {
 // oneArgument accepts one argument, and a command after "--" if the verb takes one.
 func oneArgument(what string, takesCommand bool) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if dash := cmd.ArgsLenAtDash(); takesCommand && dash >= 0 {
-			args = args[:dash]
+		if takesCommand {
+			args, _ = splitAtDash(cmd, args)
 		}
-		if len(args) != 1 {
-			return usageError(cmd, fmt.Errorf("%s takes one %s, but got %d", cmd.Name(), what, len(args)))
+		return arguments(1, 1, "one "+what)(cmd, args)
+	}
+}
+
+// arguments accepts from least to most arguments, or any more if most is negative.
+func arguments(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(cmd, fmt.Errorf("%s takes %s, but got %d", cmd.Name(), what, len(args)))
 		}
 		return nil
 	}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -33,4 +35,25 @@ func (plainFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 		text = fmt.Sprintf("[%s=%v] %s", key, entry.Data[key], text)
 	}
 	return []byte(terminal.Clean(text) + "\n"), nil
+}
+
+// jsonFormatter writes an object on each line.
+type jsonFormatter struct{}
+
+func (jsonFormatter) Format(entry *logrus.Entry) ([]byte, error) {
+	fields := map[string]any{"time": entry.Time, "level": entry.Level.String(), "msg": terminal.Clean(entry.Message)}
+	maps.Copy(fields, entry.Data)
+	line, err := json.Marshal(fields)
+	return append(line, '\n'), err
+}
+
+// guestLineJSON has a stream where the log's own lines have a level.
+func guestLineJSON(session string, stderr bool, line string) string {
+	text, _ := json.Marshal(struct {
+		Time    time.Time `json:"time"`
+		Stream  string    `json:"stream"`
+		Session string    `json:"session,omitempty"`
+		Message string    `json:"msg"`
+	}{time.Now(), map[bool]string{false: "stdout", true: "stderr"}[stderr], session, line}) // plain data cannot fail
+	return string(text)
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
@@ -24,24 +25,34 @@ type app struct {
 	hurry context.Context
 	// stop does what the first signal does.
 	stop context.CancelCauseFunc
+	// rush does what the second does.
+	rush      context.CancelCauseFunc
+	logFormat string
 }
 
 func main() {
-	becomeInitInGuest()
-	os.Exit(execute())
+	takeOtherRole()
+	hideSecrets()
+	os.Exit(runCommand())
 }
 
-func execute() int {
+func runCommand() int {
 	ctx, hurry := watchSignals()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	a := &app{screen: terminal.NewScreen(os.Stderr), hurry: hurry, stop: stop}
+	hurry, rush := context.WithCancelCause(hurry)
+	defer rush(nil)
+	a := &app{screen: terminal.NewScreen(os.Stderr), hurry: hurry, stop: stop, rush: rush}
 	a.log = newLogger(a.screen)
 
 	err := newRootCommand(a).ExecuteContext(ctx)
 	a.screen.SetStatus("")
 	if err == nil {
 		return 0
+	}
+	var status quietStatus
+	if errors.As(err, &status) {
+		return int(status)
 	}
 	var received stopSignal
 	if errors.As(context.Cause(ctx), &received) {
@@ -69,7 +80,16 @@ func newRootCommand(a *app) *cobra.Command {
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
-		PersistentPreRun: func(*cobra.Command, []string) {
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if a.logFormat == "json" {
+				a.log.SetFormatter(jsonFormatter{})
+				a.screen.Plain()
+			} else if a.logFormat != "text" {
+				return usageError(cmd, fmt.Errorf("--log-format is %q; write text or json", a.logFormat))
+			}
+			if slices.Contains([]string{"run", "pool", "validate", "doctor"}, cmd.Name()) {
+				gainPrivileges()
+			}
 			if verbose {
 				a.log.SetLevel(logrus.DebugLevel)
 			}
@@ -79,13 +99,26 @@ func newRootCommand(a *app) *cobra.Command {
 					a.stop(stopSignal(syscall.SIGHUP))
 				}()
 			}
+			return nil
 		},
 	}
 	root.PersistentFlags().BoolVar(&verbose, "verbose", false, "show build output, and what each step takes")
 	root.PersistentFlags().BoolVar(&attached, "attached", false, "stop when standard input closes, as it does when a parent process dies")
+	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "the `format` of the log and of guests' output: text or json")
 	root.Flags().BoolP("version", "V", false, "print the version")
 	root.SetFlagErrorFunc(usageError)
-	root.AddCommand(newConvertCommand(a), newRunCommand(a), newPoolCommand(a), newValidateCommand(a))
+	root.AddCommand(
+		newConvertCommand(a), newRunCommand(a), newPoolCommand(a), newValidateCommand(a), newBenchCommand(a), newPushCommand(a), newPullCommand(a),
+		newDoctorCommand(a), newInspectCommand(a), newPsCommand(), newLogsCommand(), newExecCommand(a), newCpCommand(a), newStopCommand(),
+		newCacheCommand(a), newVersionCommand(),
+	)
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	for name, example := range map[string]string{"completion": "  source <(openenvvm completion bash)", "help": "  openenvvm help pool"} {
+		if cmd, _, err := root.Find([]string{name}); err == nil {
+			cmd.Example = example
+		}
+	}
 	return root
 }
 

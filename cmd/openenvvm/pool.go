@@ -16,9 +16,14 @@ import (
 // tokenVariable keeps the token out of the process list.
 const tokenVariable = "OPENENVVM_TOKEN"
 
+// peerKeyVariable has the secret that the pools of a cluster share.
+const peerKeyVariable = "OPENENVVM_PEER_KEY"
+
 // poolFlags are the flags that say how a pool behaves.
 type poolFlags struct {
 	runFlags
+	peers, advertise, peerKey               string
+	keepFailed                              int
 	size, max                               int
 	queueTimeout, idleTimeout, drainTimeout time.Duration
 	fresh, token, quota                     string
@@ -59,6 +64,9 @@ The first signal stops new sessions and lets the others finish. A second ends th
 	flags.StringVar(&f.quota, "checkpoint-quota", "10GiB", "the `size` that checkpoints may take on disk")
 	flags.StringVar(&f.token, "token", "", "the `token` that clients must send (default $"+tokenVariable+")")
 	flags.BoolVar(&f.noAuth, "no-auth", false, "serve beyond loopback with no token")
+	flags.IntVar(&f.keepFailed, "keep-failed", 0, "keep this `number` of the last episodes that failed, for logs and exec")
+	flags.StringVar(&f.peers, "peers", "", "the `pools` that share this one's URL: kubernetes:SERVICE, or HOST:PORT,...")
+	flags.StringVar(&f.advertise, "advertise", "", "the IP `address` at which peers reach this pool (default --host)")
 	f.register(cmd)
 	return cmd
 }
@@ -69,10 +77,15 @@ func (f *poolFlags) settle(cmd *cobra.Command) error {
 	if !f.noAuth {
 		f.token = strings.TrimSpace(cmp.Or(f.token, os.Getenv(tokenVariable)))
 	}
+	f.peerKey = cmp.Or(strings.TrimSpace(os.Getenv(peerKeyVariable)), f.token)
 	var badQuota error
 	switch f.quotaBytes, badQuota = units.RAMInBytes(f.quota); {
 	case badQuota != nil:
 		return fmt.Errorf("--checkpoint-quota is %q; write a size such as 10GiB", f.quota)
+	case f.keepFailed < 0:
+		return fmt.Errorf("--keep-failed is %d; give 0 or more", f.keepFailed)
+	case f.peers != "" && f.peerKey == "":
+		return fmt.Errorf("--peers needs a secret that they share; set %s or %s", peerKeyVariable, tokenVariable)
 	case f.size < 0:
 		return fmt.Errorf("--size is %d; give 0 or more", f.size)
 	case given("max") && f.max < 1:

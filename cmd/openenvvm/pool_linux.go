@@ -2,51 +2,55 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"os"
 	"runtime/debug"
 	"time"
 
 	"github.com/docker/go-units"
 
+	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/gateway"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
 
-func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) (err error) {
-	began := time.Now()
+func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) error {
 	debug.SetMaxThreads(math.MaxInt32) // each VM has two
-	listener, err := f.listen(gateway.KeepAlive)
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	launcher, err := launch.New(ctx, options)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, launcher.Close()) }()
+	return serve(ctx, a, control.Pool, f.listenAddress, gateway.KeepAlive, options, func(s *service) error { return servePool(ctx, s, f) })
+}
 
-	p := pool.New(launcher, pool.Config{
+func servePool(ctx context.Context, s *service, f *poolFlags) error {
+	config := pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
-		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, CheckpointQuota: f.quotaBytes,
-		Stdout: a.screen.Beside(os.Stdout), Stderr: a.screen, Log: a.log,
+		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, CheckpointQuota: f.quotaBytes, KeepFailed: f.keepFailed,
+		Output: s.output, Log: s.log,
+	}
+	peers, err := joinCluster(s, f)
+	if err != nil {
+		return err
+	} else if peers != nil {
+		config.IDSuffix = peers.Suffix
+	}
+	p := pool.New(s.launcher, config)
+	stopControl, err := control.Serve(s.launcher.Dir(), func() []control.Target {
+		return append([]control.Target{s.target(string(p.Phase()))}, p.Targets(s.item)...)
 	})
-	front := gateway.New(p, gateway.Config{Token: f.token, StallTimeout: f.idleTimeout, Log: a.log})
-	defer front.Close(a.hurry)
-	defer p.Close(a.hurry)
+	if err != nil {
+		return err
+	}
+	defer stopControl()
+	front := gateway.New(p, gateway.Config{Token: f.token, StallTimeout: f.idleTimeout, Cluster: peers, Log: s.log})
+	defer front.Close(s.hurry)
+	defer p.Close(s.hurry)
 	served := make(chan error, 1)
-	go func() { served <- front.Serve(listener) }()
+	go func() { served <- front.Serve(s.listener) }()
 
 	if err := p.Start(ctx); err != nil {
 		return err
 	}
-	a.log.Infof("Serving %s at http://%s (%s, ready in %.2fs), with room for %d sessions",
-		launcher.Bundle.Metadata.EnvName, listener.Addr(), launcher.VMM.Name(), time.Since(began).Seconds(), p.Status().MaxSessions)
-	defer showStatus(a, p)()
+	s.announce(fmt.Sprintf(", with room for %d sessions", p.Status().MaxSessions))
+	defer showStatus(s.app, p)()
 	select {
 	case err := <-served:
 		return err
@@ -54,11 +58,11 @@ func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) 
 	}
 
 	if n := p.Status().Sessions; n > 0 {
-		a.log.Infof("Stopping; %d sessions have %v to finish. Press Ctrl-C again to end them now", n, f.drainTimeout)
+		s.log.Infof("Stopping; %d sessions have %v to finish. Press Ctrl-C again to end them now", n, f.drainTimeout)
 	}
-	draining, cancel := context.WithTimeout(a.hurry, f.drainTimeout)
+	draining, cancel := context.WithTimeout(s.hurry, f.drainTimeout)
 	defer cancel()
-	p.Drain(draining)
+	front.Drain(draining)
 	return nil
 }
 

@@ -3,7 +3,10 @@ package main
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/openenvvm/openenvvm/internal/registry"
 )
 
 // progress shows a conversion's stages: as a live line on a terminal, and as
@@ -87,5 +90,18 @@ func (p *progress) animate() {
 			p.screen.SetStatus(fmt.Sprintf("%c %s (%.0fs) %s", `|/-\`[frame%4], p.stage, time.Since(p.began).Seconds(), p.latest))
 		}
 		p.mu.Unlock()
+	}
+}
+
+// transferProgress shows a push or a pull.
+func (a *app) transferProgress() registry.Progress {
+	if !a.screen.Live() {
+		return registry.LogProgress(a.log)
+	}
+	var shown atomic.Int64
+	return func(what string, done, total int64) {
+		if now := time.Now().UnixMilli() / 100; shown.Swap(now) != now {
+			a.screen.SetStatus(registry.Describe(what, done, total))
+		}
 	}
 }

@@ -12,7 +12,8 @@ func newRunCommand(a *app) *cobra.Command {
 		Long: `Run serves a package's environment from a microVM until it is interrupted.
 
 The first run boots the server and takes a snapshot, which every later run
-restores. A COMMAND replaces the image's CMD, as it does in "docker run".`,
+restores. A COMMAND replaces the image's CMD, as it does in "docker run".
+A PACKAGE is a folder, or oci:REF for one in a registry.`,
 		Example: `  sudo openenvvm run echo.microvm --port 8000
   sudo openenvvm run my.microvm --env-file .env -e LOG_LEVEL=debug
   sudo openenvvm run my.microvm --cold -- python -m server.app`,

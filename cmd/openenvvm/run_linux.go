@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"net"
-	"os"
+	"sync/atomic"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/guest"
+	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/relay"
 	"github.com/openenvvm/openenvvm/internal/terminal"
@@ -17,54 +17,54 @@ import (
 // stopGrace is how long a server has after its stop signal, as in "docker stop".
 const stopGrace = 10 * time.Second
 
-func becomeInitInGuest() {
-	if guest.IsInit() {
-		guest.Main()
-		os.Exit(1)
-	}
+func run(ctx context.Context, a *app, address listenAddress, options launch.Options) error {
+	return serve(ctx, a, control.Run, address, net.KeepAliveConfig{Enable: true}, options, func(s *service) error {
+		return runOne(ctx, s, len(options.Command) > 0)
+	})
 }
 
-func run(ctx context.Context, a *app, address listenAddress, options launch.Options) (err error) {
-	began := time.Now()
-	listener, err := address.listen(net.KeepAliveConfig{Enable: true})
+func runOne(ctx context.Context, s *service, ownCommand bool) (err error) {
+	var running atomic.Pointer[vm.VM]
+	stopControl, err := control.Serve(s.launcher.Dir(), func() []control.Target {
+		t := s.target("starting")
+		if machine := running.Load(); machine != nil {
+			t.State, t.Open = "running", machine.Open
+		}
+		return []control.Target{t}
+	})
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
-	launcher, err := launch.New(ctx, options)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, launcher.Close()) }()
+	defer stopControl()
 
-	stdout, stderr := terminal.LinesTo(os.Stdout), terminal.LinesTo(a.screen)
+	stdout, stderr := terminal.NewLines(func(line string) { s.output("", false, line) }), terminal.NewLines(func(line string) { s.output("", true, line) })
 	defer stdout.Flush()
 	defer stderr.Flush()
-	machine, err := launcher.First(ctx, vm.Output{Stdout: stdout, Stderr: stderr})
+	machine, err := s.launcher.First(ctx, vm.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		// The user's own command need not be a server.
-		if len(options.Command) > 0 && exitedCleanly(err) {
+		if ownCommand && exitedCleanly(err) {
 			return nil
 		}
 		return err
 	}
 	defer func() { err = errors.Join(err, machine.Close()) }()
-	a.log.Infof("Serving %s at http://%s (%s, ready in %.2fs)",
-		launcher.Bundle.Metadata.EnvName, listener.Addr(), launcher.VMM.Name(), time.Since(began).Seconds())
+	running.Store(machine)
+	s.announce("")
 
 	defer context.AfterFunc(ctx, func() {
-		a.log.Info("Stopping; press Ctrl-C again to end the VM at once")
-		grace, cancel := context.WithTimeout(a.hurry, stopGrace)
+		s.log.Info("Stopping; press Ctrl-C again to end the VM at once")
+		grace, cancel := context.WithTimeout(s.hurry, stopGrace)
 		defer cancel()
 		machine.Stop(grace)
 		_ = machine.Close()
 	})()
-	relay.Forward(machine.Life(), listener, machine.Dial)
+	relay.Forward(machine.Life(), s.listener, machine.Dial)
 	if cause := context.Cause(machine.Life()); ctx.Err() == nil && !exitedCleanly(cause) {
 		return cause
 	}
 	if ctx.Err() == nil {
-		a.log.Info("The server exited with status 0")
+		s.log.Info("The server exited with status 0")
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -94,6 +95,22 @@ func (f *runFlags) parseInto(options *launch.Options) (err error) {
 	}
 	options.Env, err = launch.Variables(f.envFiles, f.env)
 	return err
+}
+
+// splitAtDash parts a verb's targets from the command after "--".
+func splitAtDash(cmd *cobra.Command, args []string) (targets, command []string) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		return args[:dash], args[dash:]
+	}
+	return args, nil
+}
+
+// valuesOf returns each value that a flag was given.
+func valuesOf(flag *pflag.Flag) []string {
+	if list, ok := flag.Value.(pflag.SliceValue); ok {
+		return list.GetSlice()
+	}
+	return []string{flag.Value.String()}
 }
 
 // listenAddress is where the host serves.

@@ -2,15 +2,14 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -47,10 +46,7 @@ It exits with 0 if all pass, 1 if one fails, and 2 if one could not be judged.`,
   sudo openenvvm validate ./envs/* --jobs 2 --against-docker --markdown results.md
   openenvvm validate http://127.0.0.1:8000 --action '{"cell": 4}'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			targets, command := args, []string(nil)
-			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				targets, command = args[:dash], args[dash:]
-			}
+			targets, command := splitAtDash(cmd, args)
 			options, err := f.parse(a, cmd, command)
 			if err == nil && len(targets) == 0 {
 				err = errors.New("validate takes one target or more")
@@ -99,11 +95,8 @@ func (f *validateFlags) parse(a *app, cmd *cobra.Command, command []string) (opt
 	if options.Actions, options.Reset, err = parseEpisode(f.actions, f.reset); err != nil {
 		return options, err
 	}
-	// A report that cannot be written is better known before the work than after.
-	for _, path := range []string{f.junit, f.markdown} {
-		if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
-			return options, fmt.Errorf("there is no folder for the report %s; make it first", path)
-		}
+	if err := cmp.Or(checkReportFolder(f.junit), checkReportFolder(f.markdown)); err != nil {
+		return options, err
 	}
 	options.Flags, options.Tool = recordFlags(cmd), "openenvvm "+version()
 	text := a.screen.Beside(os.Stdout)
@@ -133,13 +126,9 @@ func parseEpisode(texts []string, resetText string) (actions []any, reset map[st
 func recordFlags(cmd *cobra.Command) []string {
 	recorded := []string{}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		values := []string{flag.Value.String()}
-		if list, ok := flag.Value.(pflag.SliceValue); ok {
-			values = list.GetSlice()
-		}
-		for _, value := range values {
+		for _, value := range valuesOf(flag) {
 			switch flag.Name {
-			case "json", "junit", "markdown", "note", "jobs", "verbose":
+			case "json", "junit", "markdown", "note", "jobs", "verbose", "log-format":
 				continue
 			case "env", "build-arg":
 				value, _, _ = strings.Cut(value, "=")
@@ -182,20 +171,6 @@ func (f *validateFlags) conclude(result report.Report) (err error) {
 		return statusError{errors.New("an environment failed"), 1}
 	case result.Status == report.Error:
 		return statusError{errors.New("an environment could not be judged"), 2}
-	}
-	return nil
-}
-
-// writeReport gives a new file to whoever called sudo.
-func writeReport(path string, text []byte) error {
-	_, missing := os.Lstat(path)
-	if err := os.WriteFile(path, text, 0o644); err != nil {
-		return err
-	}
-	uid, uidErr := strconv.Atoi(os.Getenv("SUDO_UID"))
-	gid, gidErr := strconv.Atoi(os.Getenv("SUDO_GID"))
-	if missing != nil && uidErr == nil && gidErr == nil {
-		_ = os.Lchown(path, uid, gid) // the report is of use either way
 	}
 	return nil
 }

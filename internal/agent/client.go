@@ -62,11 +62,11 @@ func (c *Client) receive(stdout, stderr io.Writer) (*Exit, error) {
 		case KindStderr:
 			_, _ = stderr.Write(payload)
 		case KindExit:
-			exit := &Exit{}
-			if json.Unmarshal(payload, exit) != nil || exit.Status < 0 || exit.Status > 255 {
-				return nil, errors.New("the guest's agent sent a malformed exit")
+			exit, err := decodeExit(payload)
+			if err != nil {
+				return nil, err
 			}
-			return exit, nil
+			return &exit, nil
 		case KindReply, KindFailure:
 			select {
 			case c.replies <- newReply(kind, payload):
@@ -100,16 +100,18 @@ func (c *Client) Close() {
 
 // SetClock gives the guest the host's time.
 func (c *Client) SetClock(ctx context.Context) error {
-	_, err := c.call(ctx, KindClock, binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixNano())))
+	_, err := c.call(ctx, KindClock, now())
 	return err
 }
 
-// Refresh makes a restored guest's random numbers its own. A warning names the
-// processes for which that could not be done.
+func now() []byte { return binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixNano())) }
+
+// Refresh gives a restored guest the time, and random numbers of its own. A warning
+// names the processes for which that could not be done.
 func (c *Client) Refresh(ctx context.Context, scope Scope) (warning string, err error) {
 	entropy := make([]byte, EntropySize)
 	rand.Read(entropy)
-	text, err := c.call(ctx, KindRefresh, append([]byte{byte(scope)}, entropy...))
+	text, err := c.call(ctx, KindRefresh, append(append(now(), byte(scope)), entropy...))
 	return string(text), err
 }
 

@@ -14,7 +14,7 @@ const MaxFrame = 64 << 10
 // Kind says what a frame holds.
 type Kind byte
 
-// The first frame on a connection is the host's KindHello or KindDial, which
+// The first frame on a connection is the host's KindHello, KindDial or KindTask, which
 // start with the token. Each request gets one KindReply or KindFailure, in
 // order. Output and the exit come between them at any time.
 //
@@ -24,7 +24,7 @@ const (
 	KindHello   Kind = iota + 1 // token; makes this the control connection
 	KindDial                    // token and address; after the reply the connection is the server's
 	KindClock                   // nanoseconds since 1970
-	KindRefresh                 // a Scope and entropy; reseeds the kernel and Python, and replies with any warning
+	KindRefresh                 // the time, a Scope and entropy; sets the clock, reseeds, and replies with any warning
 	KindStatus                  // replies with a Status
 	KindPrepare                 // readies the guest for a snapshot, replies with any warning, and ends the connection
 	KindStop                    // sends the stop signal
@@ -34,7 +34,10 @@ const (
 	KindFailure // text
 	KindStdout
 	KindStderr
-	KindExit // an Exit
+	KindExit   // an Exit
+	KindTask   // token and a Task
+	KindStdin  // empty at the end of the input
+	KindResize // a Size
 )
 
 // Scope says which of Python's generators a refresh reseeds. The kernel's and OpenSSL's always are.
@@ -104,8 +107,8 @@ func ReadFrame(r io.Reader) (Kind, []byte, error) {
 	return Kind(header[0]), payload, err
 }
 
-// Encode returns the payload for a Status, a Usage or an Exit.
-func Encode[T Status | Usage | Exit](message T) []byte {
+// Encode returns the payload for a message.
+func Encode[T Status | Usage | Exit | Task | Size](message T) []byte {
 	payload, _ := json.Marshal(message) // plain data cannot fail
 	return payload
 }

@@ -25,7 +25,7 @@ const (
 	// VolumeContent is where a volume's disk has its folder or file.
 	VolumeContent = "/content"
 
-	// ReadyLine appears on the console once the agent listens.
+	// ReadyLine appears on the console once the agent listens, with the time since init was started.
 	ReadyLine = "openenvvm: agent ready"
 )
 

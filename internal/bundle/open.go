@@ -62,6 +62,16 @@ func Open(dir string) (*Bundle, error) {
 // Path returns the path of one of the package's files.
 func (b *Bundle) Path(name string) string { return filepath.Join(b.Dir, name) }
 
+// Names returns those of all the package's files.
+func (b *Bundle) Names() []string {
+	return append(slices.Sorted(maps.Keys(b.Metadata.Files)), ConfigFile, MetadataFile)
+}
+
+// IsFileName reports whether a package may have a file of that name.
+func IsFileName(name string) bool {
+	return slices.Contains(largeFiles, name) || name == ConfigFile || name == MetadataFile
+}
+
 // Check reports a size that no VM can have.
 func (m Machine) Check() error {
 	if m.MemoryMiB < MinMemoryMiB || m.MemoryMiB > MaxMemoryMiB {

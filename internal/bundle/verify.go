@@ -28,7 +28,7 @@ func (b *Bundle) OpenVerified(ctx context.Context) (_ map[string]*os.File, err e
 		}
 	}()
 	for name, want := range b.Metadata.Files {
-		file, err := os.Open(b.Path(name))
+		file, err := b.OpenFile(name)
 		if err != nil {
 			return nil, err
 		}
@@ -44,6 +44,22 @@ func (b *Bundle) OpenVerified(ctx context.Context) (_ map[string]*os.File, err e
 		}
 	}
 	return files, nil
+}
+
+// OpenFile opens one of the package's files, unless it has been made a link since the package was opened.
+func (b *Bundle) OpenFile(name string) (*os.File, error) {
+	plain, err := b.stat(name)
+	if err != nil {
+		return nil, err
+	}
+	file, err := os.Open(b.Path(name))
+	if err != nil {
+		return nil, err
+	}
+	if opened, err := file.Stat(); err != nil || !os.SameFile(plain, opened) {
+		return nil, errors.Join(fmt.Errorf("%s changed while it was being opened; try again", b.Path(name)), file.Close())
+	}
+	return file, nil
 }
 
 // Verify is OpenVerified for a caller that has no use for the files.

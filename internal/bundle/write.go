@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"github.com/openenvvm/openenvvm/internal/workdir"
@@ -91,10 +90,14 @@ func (d *Draft) Commit(ctx context.Context, meta Metadata, machine Machine) erro
 	if err := errors.Join(d.writeJSON(ConfigFile, conf), d.writeJSON(MetadataFile, meta)); err != nil {
 		return err
 	}
+	return d.Publish(ctx)
+}
+
+// Publish moves the files that were written into place, as they are.
+func (d *Draft) Publish(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-
 	// The output is checked again because a build takes minutes.
 	exists, err := d.checkOutput()
 	if err != nil {
@@ -148,7 +151,7 @@ func (d *Draft) checkOutput() (exists bool, err error) {
 		return true, fmt.Errorf("%s already exists and is not a package, so --force will not replace it; remove it, or choose another --output", d.output)
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); !slices.Contains(largeFiles, name) && name != ConfigFile && name != MetadataFile && name != ".DS_Store" {
+		if name := entry.Name(); !IsFileName(name) && name != ".DS_Store" {
 			return true, fmt.Errorf("%s is not part of a package and would be lost; move it, or choose another --output", filepath.Join(d.output, name))
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,7 +27,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
-const recordFile = "checkpoint.json"
+const cachePart, recordFile = "checkpoints", "checkpoint.json"
 
 // The reasons for which a checkpoint is not made or not opened.
 var (
@@ -55,19 +54,20 @@ type record struct {
 
 // Store has the checkpoints of the package at one path. It is safe for concurrent use.
 type Store struct {
-	name  string
-	fit   vm.Fit
-	quota int64
+	name   string
+	fit    vm.Fit
+	quota  int64
+	suffix string
 	// using is held to read a checkpoint, and held alone to add or delete one.
 	using sync.RWMutex
 }
 
-// NewStore returns the store of the package in dir, for VMs that have fit.
-func NewStore(dir string, fit vm.Fit, quota int64) *Store {
+// NewStore returns the store of the package in dir, for VMs that have fit. The ids of new checkpoints end in suffix.
+func NewStore(dir string, fit vm.Fit, quota int64, suffix string) *Store {
 	if target, err := filepath.EvalSymlinks(dir); err == nil {
 		dir = target
 	}
-	return &Store{name: filepath.Join("checkpoints", cache.Key(dir)), fit: fit, quota: quota}
+	return &Store{name: filepath.Join(cachePart, cache.Key(dir)), fit: fit, quota: quota, suffix: suffix}
 }
 
 // Add keeps what capture writes into an empty folder, or nothing.
@@ -81,7 +81,7 @@ func (s *Store) Add(session string, capture func(dir string) error) (Checkpoint,
 		return Checkpoint{}, err
 	}
 	defer work.Remove()
-	id := strings.ToLower(rand.Text())
+	id := strings.ToLower(rand.Text()) + s.suffix
 	draft := filepath.Join(work.Path, id)
 	text, _ := json.Marshal(record{Session: session, Created: time.Now(), Fit: s.fit}) // plain data cannot fail
 	if err := cmp.Or(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, recordFile), text, 0o600)); err != nil {
@@ -123,8 +123,22 @@ func diskUse(dirs []string) (bytes int64) {
 	return bytes
 }
 
-func (s *Store) dirs() (dirs []string) {
+// All returns the folders of every package's checkpoints.
+func All() (dirs []string) {
+	root, _ := cache.Dir(cachePart)
+	for _, store := range inFolder(root) {
+		dirs = append(dirs, inFolder(store)...)
+	}
+	return dirs
+}
+
+func (s *Store) dirs() []string {
 	root, _ := cache.Dir(s.name)
+	return inFolder(root)
+}
+
+// inFolder leaves out drafts.
+func inFolder(root string) (dirs []string) {
 	entries, _ := os.ReadDir(root)
 	for _, entry := range entries {
 		if !strings.Contains(entry.Name(), "-") {
@@ -147,11 +161,10 @@ func (s *Store) describe(dir string) Checkpoint {
 	text, _ := os.ReadFile(filepath.Join(dir, recordFile))
 	damaged := json.Unmarshal(text, &r) != nil || !snapshot.IsSound(dir)
 	c := Checkpoint{ID: filepath.Base(dir), Session: r.Session, Created: r.Created, Bytes: diskUse([]string{dir})}
-	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(s.fit)), func(part string) bool { return s.fit[part] == r.Fit[part] })
 	if damaged {
 		c.Unfit = "its files are damaged"
-	} else if len(changed) > 0 {
-		c.Unfit = "there has been a change to " + strings.Join(changed, " and ")
+	} else {
+		c.Unfit = s.fit.Changes(r.Fit)
 	}
 	return c
 }

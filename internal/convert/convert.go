@@ -61,6 +61,18 @@ type Progress interface {
 	docker.Progress
 }
 
+// LogProgress is a [Progress] in plain lines, for a conversion among other work.
+type LogProgress struct{ Log logrus.FieldLogger }
+
+// Stage implements [Progress].
+func (p LogProgress) Stage(name string) { p.Log.Info(name) }
+
+// Detail implements [Progress].
+func (p LogProgress) Detail(text string) { p.Log.Debug(text) }
+
+// Output implements [Progress].
+func (p LogProgress) Output(line string) { p.Log.Debug(line) }
+
 // conversion is one run of Convert.
 type conversion struct {
 	Options

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,14 +33,9 @@ func (c *conversion) checkKernel() error {
 func (c *conversion) addKernel(ctx context.Context) error {
 	path := c.Kernel
 	if path == "" {
-		build, err := c.newBuild(kernels.Debian)
+		dir, err := c.defaultKernel(ctx, c.meta.Arch)
 		if err != nil {
 			return err
-		}
-		build.Progress = outputOnly{c.Progress}
-		dir, err := kernel.Default(ctx, c.meta.Arch, build)
-		if err != nil {
-			return fmt.Errorf("obtaining the kernel: %v\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err) //nolint:errorlint // it must not pass for the environment's own build
 		}
 		path = filepath.Join(dir, bundle.KernelFile)
 	}
@@ -60,4 +56,30 @@ func (c *conversion) addKernel(ctx context.Context) error {
 		return err
 	}
 	return os.WriteFile(c.draft.Path(bundle.ModulesFile), modules, 0o644)
+}
+
+func (c *conversion) defaultKernel(ctx context.Context, arch string) (dir string, err error) {
+	build, err := c.newBuild(kernels.Debian)
+	if err != nil {
+		return "", err
+	}
+	build.Progress = outputOnly{c.Progress}
+	if dir, err = kernel.Default(ctx, arch, build); err != nil {
+		return "", fmt.Errorf("obtaining the kernel: %v\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err) //nolint:errorlint // it must not pass for the environment's own build
+	}
+	return dir, nil
+}
+
+// OtherKernel returns the default kernel's folder, or nothing if that is the package's kernel.
+func (o Options) OtherKernel(ctx context.Context, pkg *bundle.Bundle) (string, error) {
+	o.Progress = LogProgress{Log: o.Log}
+	dir, err := (&conversion{Options: o}).defaultKernel(ctx, pkg.Metadata.Arch)
+	if err != nil {
+		return "", err
+	}
+	image, err := os.ReadFile(filepath.Join(dir, bundle.KernelFile))
+	if err != nil || fmt.Sprintf("%x", sha256.Sum256(image)) == pkg.Metadata.Files[bundle.KernelFile].SHA256 {
+		return "", err
+	}
+	return dir, nil
 }

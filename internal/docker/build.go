@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/docker/cli/cli/config"
 	"github.com/docker/docker/api/types/build"
 	"github.com/moby/buildkit/session"
 	"github.com/moby/buildkit/session/auth/authprovider"
@@ -23,6 +24,7 @@ import (
 	fstypes "github.com/tonistiigi/fsutil/types"
 
 	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/owner"
 )
 
 // Build describes one image to build.
@@ -66,6 +68,8 @@ func (Silent) Output(string) {}
 // Build builds an image with BuildKit and returns its id. A step that fails
 // gives a [*BuildError].
 func (e *Engine) Build(ctx context.Context, b Build) (string, error) {
+	// BuildKit's client keeps a seed beside the user's settings.
+	defer owner.Track(filepath.Join(config.Dir(), ".token_seed"), filepath.Join(config.Dir(), ".token_seed.lock"))()
 	// The engine calls back through the session for files, secrets and registry
 	// credentials. Current engines pull nothing without one.
 	sess, err := e.newSession(ctx, b)

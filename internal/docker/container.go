@@ -59,6 +59,11 @@ func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
 }
 
 func (e *Engine) create(ctx context.Context, config *container.Config, host *container.HostConfig) (*Container, error) {
+	mark, err := e.ownerMark(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config.Labels = map[string]string{ownerLabel: mark}
 	// Giving up half-way would leave a container whose id is unknown.
 	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), config, host, nil, nil, "")
 	if err != nil {

@@ -6,8 +6,10 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strconv"
 	"strings"
 
+	"github.com/openenvvm/openenvvm/internal/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 )
 
@@ -20,6 +22,19 @@ func (c *Container) IsLocal() bool {
 // Listeners returns the container's TCP sockets that listen.
 func (c *Container) Listeners() []netip.AddrPort {
 	return network.ReadSockets(fmt.Sprintf("/proc/%d/net", c.PID)).Listeners
+}
+
+// PrivateMemory returns the bytes that the container's processes share with no file. Its shim is not counted.
+func (c *Container) PrivateMemory() (bytes int64) {
+	own, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", c.PID))
+	processes, _ := os.ReadDir("/proc")
+	for _, process := range processes {
+		pid, err := strconv.Atoi(process.Name())
+		if theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid)); err == nil && theirs == own && own != "" {
+			bytes += memory.Private(pid)
+		}
+	}
+	return bytes
 }
 
 // Dial connects to a listener from inside the container's network, which works

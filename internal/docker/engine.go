@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/docker/cli/cli/config"
@@ -20,6 +21,8 @@ import (
 	clicontext "github.com/docker/cli/cli/context"
 	"github.com/docker/cli/cli/context/store"
 	"github.com/docker/docker/client"
+
+	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
 const pingTimeout = 20 * time.Second
@@ -28,6 +31,9 @@ const pingTimeout = 20 * time.Second
 type Engine struct {
 	api    *client.Client
 	config *configfile.ConfigFile
+
+	marking sync.Mutex
+	mark    *workdir.Dir
 }
 
 // Connect finds the engine and checks that it answers. The caller closes it.
@@ -68,7 +74,18 @@ func Connect(ctx context.Context) (*Engine, error) {
 }
 
 // Close releases the connection.
-func (e *Engine) Close() error { return e.api.Close() }
+func (e *Engine) Close() error {
+	if e.mark != nil {
+		_ = e.mark.Remove()
+	}
+	return e.api.Close()
+}
+
+// Version returns the engine's.
+func (e *Engine) Version(ctx context.Context) (string, error) {
+	version, err := e.api.ServerVersion(ctx)
+	return version.Version, err
+}
 
 // clientOptions follows the docker client: DOCKER_HOST, then DOCKER_CONTEXT,
 // then the current context, then the system's default socket.

@@ -4,15 +4,16 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
 
@@ -25,11 +26,16 @@ const maxAPIBody = 64 << 10
 // endpoint returns what to answer with, or nothing for an empty body.
 type endpoint func(http.ResponseWriter, *http.Request) (any, error)
 
+// errAnswered is returned by an endpoint that has had a peer answer.
+var errAnswered = errors.New("a peer has answered")
+
 func (g *Gateway) newAPI() *http.ServeMux {
 	mux := http.NewServeMux()
 	handle := func(pattern string, status int, answer endpoint) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if value, err := answer(w, r); err != nil {
+			if value, err := answer(w, r); errors.Is(err, errAnswered) {
+				return
+			} else if err != nil {
 				writeError(w, err)
 			} else if value == nil {
 				w.WriteHeader(status)
@@ -43,7 +49,7 @@ func (g *Gateway) newAPI() *http.ServeMux {
 	mux.Handle("GET /_vm/metrics", promhttp.HandlerFor(g.pool.Metrics(), promhttp.HandlerOpts{}))
 
 	handle("GET /_vm/sessions", http.StatusOK, func(_ http.ResponseWriter, r *http.Request) (any, error) {
-		return describeAll(r, g.pool.Sessions()), nil
+		return withPeers(g, r, "sessions", describeAll(r, g.pool.Sessions())), nil
 	})
 	handle("POST /_vm/sessions", http.StatusCreated, g.createSession)
 	handle("GET /_vm/sessions/{id}", http.StatusOK, g.ofSession(func(_ http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
@@ -62,12 +68,14 @@ func (g *Gateway) newAPI() *http.ServeMux {
 
 // ofSession looks up the session that the path names.
 func (g *Gateway) ofSession(answer func(http.ResponseWriter, *http.Request, *pool.Session) (any, error)) endpoint {
-	return func(w http.ResponseWriter, r *http.Request) (any, error) {
-		s := g.pool.Find(r.PathValue("id"))
-		if s == nil {
-			return nil, unknownSession(r.PathValue("id"))
+	return func(w http.ResponseWriter, r *http.Request) (value any, err error) {
+		id := r.PathValue("id")
+		if originOf(r).offer && g.pool.Find(id) == nil {
+			return nil, unknownSession(id)
 		}
-		return answer(w, r, s)
+		err = errAnswered
+		failure := g.withSession(w, r, id, nil, func(s *pool.Session) { value, err = answer(w, r, s) })
+		return value, cmp.Or(failure, err)
 	}
 }
 
@@ -76,14 +84,19 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 		Checkpoint *string
 		Reseed     bool
 	}{Reseed: true}
-	err := g.decode(w, r, &request)
+	body, err := g.decode(w, r, &request)
 	if err != nil {
 		return nil, err
 	}
 	s := g.pool.NewSession(pool.ByURL)
-	if request.Checkpoint != nil {
-		err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
-	} else {
+	switch {
+	case request.Checkpoint != nil:
+		if err = g.passToHolder(w, r, *request.Checkpoint, body); err == nil {
+			err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
+		}
+	case g.placeOrPass(w, r, s, body):
+		return nil, errAnswered
+	default:
 		err = s.Start(r.Context())
 	}
 	if err != nil {
@@ -95,17 +108,17 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 
 // decode reads a JSON body, which may be empty. A field that it does not know
 // is an error, or a misspelt one would quietly do something else.
-func (g *Gateway) decode(w http.ResponseWriter, r *http.Request, into any) error {
+func (g *Gateway) decode(w http.ResponseWriter, r *http.Request, into any) ([]byte, error) {
 	body, err := g.readBody(w, r, maxAPIBody)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
-		return err
+		return body, err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
-		return badRequest("the body does not fit: %v; see /_vm/openapi.json", err)
+		return nil, badRequest("the body does not fit: %v; see /_vm/openapi.json", err)
 	}
-	return nil
+	return body, nil
 }
 
 func badRequest(format string, args ...any) error {
@@ -126,10 +139,10 @@ func describe(r *http.Request, s *pool.Session) sessionView {
 	return sessionView{s.Describe(), base.String()}
 }
 
-func describeAll(r *http.Request, sessions []*pool.Session) openenv.Object {
+func describeAll(r *http.Request, sessions []*pool.Session) []sessionView {
 	views := []sessionView{}
 	for _, s := range sessions {
 		views = append(views, describe(r, s))
 	}
-	return openenv.Object{"sessions": views}
+	return views
 }

@@ -26,13 +26,21 @@ func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *pool.Sess
 		return
 	}
 	call := &toolCall{Call: openenv.ParseRequest(body).Call, body: body}
-	id, underURL := call.Params.SessionID, s != nil
-	if id != "" && !underURL && call.Method != openenv.MethodCreate {
-		if s = g.pool.Find(id); s == nil {
-			writeJSON(w, http.StatusOK, call.Failure(openenv.RPCInvalidParams, unknownSession(id).message, nil))
-			return
-		}
+	id := call.Params.SessionID
+	if id == "" || s != nil || call.Method == openenv.MethodCreate {
+		g.answerCall(w, r, s, call, s != nil)
+		return
 	}
+	var refusal *apiError
+	if err := g.withSession(w, r, id, body, func(s *pool.Session) { g.answerCall(w, r, s, call, false) }); errors.As(err, &refusal) {
+		writeJSON(w, http.StatusOK, call.Failure(openenv.RPCInvalidParams, refusal.message, nil))
+	} else if err != nil {
+		call.fail(w, err)
+	}
+}
+
+func (g *Gateway) answerCall(w http.ResponseWriter, r *http.Request, s *pool.Session, call *toolCall, underURL bool) {
+	id := call.Params.SessionID
 	switch {
 	case call.Method == openenv.MethodCreate:
 		g.createForTools(w, r, s, call)
@@ -45,7 +53,7 @@ func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *pool.Sess
 		}
 		writeJSON(w, http.StatusOK, call.Result(openenv.Object{"session_id": id, "closed": true}))
 	default:
-		if reply, err := s.CallOverSocket(r.Context(), body); err != nil {
+		if reply, err := s.CallOverSocket(r.Context(), call.body); err != nil {
 			call.fail(w, err)
 		} else if reply != nil {
 			writeJSON(w, http.StatusOK, json.RawMessage(reply))
@@ -60,6 +68,9 @@ func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *pool
 	owned := s == nil
 	if owned {
 		s = g.pool.NewSession(pool.ByMCP)
+		if g.placeOrPass(w, r, s, call.body) {
+			return
+		}
 		err = s.Start(r.Context())
 	}
 	if err == nil {

@@ -14,27 +14,30 @@ func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *pool.Session) 
 		Count  int
 		Reseed bool
 	}{Count: 1, Reseed: true}
-	if err := g.decode(w, r, &request); err != nil {
+	if _, err := g.decode(w, r, &request); err != nil {
 		return nil, err
 	}
 	if request.Count < 1 {
 		return nil, badRequest("count is %d; give 1 or more", request.Count)
 	}
 	children, err := s.Fork(r.Context(), request.Count, request.Reseed)
-	return describeAll(r, children), err
+	return openenv.Object{"sessions": describeAll(r, children)}, err
 }
 
 func (g *Gateway) createCheckpoint(w http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
-	if err := g.decode(w, r, &struct{}{}); err != nil {
+	if _, err := g.decode(w, r, &struct{}{}); err != nil {
 		return nil, err
 	}
 	return s.Checkpoint(r.Context())
 }
 
-func (g *Gateway) listCheckpoints(http.ResponseWriter, *http.Request) (any, error) {
-	return openenv.Object{"checkpoints": g.pool.Checkpoints.List()}, nil
+func (g *Gateway) listCheckpoints(_ http.ResponseWriter, r *http.Request) (any, error) {
+	return withPeers(g, r, "checkpoints", g.pool.Checkpoints.List()), nil
 }
 
-func (g *Gateway) deleteCheckpoint(_ http.ResponseWriter, r *http.Request) (any, error) {
+func (g *Gateway) deleteCheckpoint(w http.ResponseWriter, r *http.Request) (any, error) {
+	if err := g.passToHolder(w, r, r.PathValue("id"), nil); err != nil {
+		return nil, err
+	}
 	return nil, g.pool.Checkpoints.Delete(r.PathValue("id"))
 }

@@ -13,10 +13,12 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/cluster"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
@@ -40,7 +42,9 @@ type Config struct {
 	// StallTimeout is how long a client may leave a message or a body half moved,
 	// or a ping unanswered.
 	StallTimeout time.Duration
-	Log          logrus.FieldLogger
+	// Cluster, if not nil, has the pools that share this one's URL.
+	Cluster *cluster.Cluster
+	Log     logrus.FieldLogger
 }
 
 // Gateway serves one pool.
@@ -51,6 +55,8 @@ type Gateway struct {
 	server *http.Server
 	// sockets counts the connections that the HTTP server no longer knows of.
 	sockets sync.WaitGroup
+	// passed counts what a drain must wait for beside the sessions.
+	passed atomic.Int64
 
 	sharedUse sharedUse
 }
@@ -96,19 +102,22 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.health(w)
 		return
 	}
-	if !g.guard(w, r) {
+	if r = g.identify(r); !g.guard(w, r) {
 		return
 	}
 	// The mux is kept from the server's routes, as it would clean their paths.
 	if rest, ok := strings.CutPrefix(r.URL.Path, sessionPrefix); ok {
 		id, _, _ := strings.Cut(rest, "/")
-		if s := g.pool.Find(id); s != nil {
-			g.route(w, below(r, sessionPrefix+id), s)
-		} else if isSocket(r) {
-			g.refuseSocket(w, below(r, sessionPrefix+id), unknownSession(id))
-		} else {
-			writeError(w, unknownSession(id))
+		inner := below(r, sessionPrefix+id)
+		if isEpisodeSocket(inner) {
+			g.serveSocket(w, r, inner.URL.Path, id)
+		} else if err := g.withSession(w, r, id, nil, func(s *pool.Session) { g.route(w, inner, s) }); err != nil && isSocket(r) {
+			g.refuseSocket(w, r, inner.URL.Path, err)
+		} else if err != nil {
+			writeError(w, err)
 		}
+	} else if isEpisodeSocket(r) {
+		g.serveSocket(w, r, r.URL.Path, r.URL.Query().Get("session_id"))
 	} else if r.URL.Path == "/_vm" || strings.HasPrefix(r.URL.Path, "/_vm/") {
 		g.api.ServeHTTP(w, r)
 	} else {
@@ -118,12 +127,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // route serves one of the environment's routes, below the URL of s if that is not nil.
 func (g *Gateway) route(w http.ResponseWriter, r *http.Request, s *pool.Session) {
-	switch path := r.URL.Path; {
-	case isSocket(r) && (path == "/ws" || path == "/mcp"):
-		g.serveSocket(w, r, s)
-	case r.Method == http.MethodPost && path == "/mcp":
+	if r.Method == http.MethodPost && r.URL.Path == "/mcp" {
 		g.serveCall(w, r, s)
-	default:
+	} else {
 		g.proxy(w, r, s, nil)
 	}
 }
@@ -138,6 +144,10 @@ func below(r *http.Request, prefix string) *http.Request {
 }
 
 func isSocket(r *http.Request) bool { return strings.EqualFold(r.Header.Get("Upgrade"), "websocket") }
+
+func isEpisodeSocket(r *http.Request) bool {
+	return isSocket(r) && (r.URL.Path == "/ws" || r.URL.Path == "/mcp")
+}
 
 func (g *Gateway) health(w http.ResponseWriter) {
 	if phase := g.pool.Phase(); phase != pool.Serving {

@@ -16,6 +16,7 @@ import (
 func (g *Gateway) guard(w http.ResponseWriter, r *http.Request) (allowed bool) {
 	var refusal *apiError
 	switch {
+	case originOf(r).peer: // it has been through that peer's guard
 	case isCrossOrigin(r):
 		refusal = &apiError{http.StatusForbidden, "cross_origin", "a web page from another origin may not use this pool"}
 	case g.config.Token == "" && isBrowser(r) && !isUnforgeable(r.Host):

@@ -26,8 +26,8 @@ var KeepAlive = net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interv
 type connKey struct{}
 
 // watch returns when the client is gone, or ctx ends.
-func (c *client) watch(ctx, request context.Context) {
-	conn, _ := request.Value(connKey{}).(*net.TCPConn)
+func (c *client) watch(ctx context.Context) {
+	conn, _ := c.request.Value(connKey{}).(*net.TCPConn)
 	ticker := time.NewTicker(min(checkInterval, c.stall/4))
 	defer ticker.Stop()
 	for {

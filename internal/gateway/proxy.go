@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httputil"
@@ -58,6 +59,9 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *pool.Session,
 		Transport: visit.Transport, Rewrite: keepAsSent, ErrorLog: g.server.ErrorLog,
 		ModifyResponse: func(response *http.Response) error {
 			visit.Answered()
+			if response.StatusCode >= http.StatusInternalServerError {
+				visit.Failed(fmt.Errorf("%.200s gave status %d", route, response.StatusCode))
+			}
 			if route == "POST /step" || call != nil && call.Method == "tools/call" {
 				g.pool.ObserveStep(time.Since(began))
 			}

@@ -37,14 +37,14 @@ func classify(err error) *apiError {
 		return known
 	case errors.As(err, &large):
 		return tooLarge(large.Limit)
+	case errors.Is(err, checkpoint.ErrQuota), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return &apiError{http.StatusInsufficientStorage, "no_space", err.Error()}
 	case errors.As(err, &full), errors.Is(err, pool.ErrStopping):
 		return &apiError{http.StatusServiceUnavailable, "capacity", err.Error()}
 	case errors.Is(err, pool.ErrCold):
 		return &apiError{http.StatusConflict, "not_forkable", err.Error()}
 	case errors.Is(err, checkpoint.ErrUnfit):
 		return &apiError{http.StatusConflict, "checkpoint_unfit", err.Error()}
-	case errors.Is(err, checkpoint.ErrQuota), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return &apiError{http.StatusInsufficientStorage, "no_space", err.Error()}
 	case errors.Is(err, pool.ErrEnded), errors.Is(err, checkpoint.ErrUnknown):
 		return &apiError{http.StatusNotFound, "not_found", err.Error()}
 	case errors.As(err, &lost):

@@ -31,17 +31,18 @@ type command struct {
 }
 
 // startCommand starts the process, and reports its output and its end to host.
-func startCommand(process agent.Spec, host *hostLink) *command {
+func startCommand(process agent.Spec, host *hostLink, children *children) *command {
 	c := &command{}
 	var pumps sync.WaitGroup
-	var streams [2]*os.File
+	var streams [3]*os.File
+	var ended <-chan unix.WaitStatus
 	var err error
+	defer closeAll(streams[:])
 	for i, kind := range []agent.Kind{agent.KindStdout, agent.KindStderr} {
 		var reader *os.File
-		if reader, streams[i], err = os.Pipe(); err != nil {
+		if reader, streams[1+i], err = os.Pipe(); err != nil {
 			break
 		}
-		defer streams[i].Close()
 		c.outlets = append(c.outlets, &outlet{host: host, kind: kind, pipe: reader})
 		pumps.Go(c.outlets[i].pump)
 	}
@@ -49,18 +50,18 @@ func startCommand(process agent.Spec, host *hostLink) *command {
 		c.stopSignal, err = parseSignal(process.StopSignal)
 	}
 	if err == nil {
-		c.pid, err = spawn(process, streams[0], streams[1])
+		streams[0], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	}
+	if err == nil {
+		c.pid, ended, err = children.start(func() (int, error) { return spawn(process, streams, false) })
 	}
 
 	go func() {
 		var exit agent.Exit
-		switch {
-		case err == nil:
-			exit = c.wait()
-		case errors.Is(err, exec.ErrNotFound), errors.Is(err, fs.ErrNotExist):
-			exit = agent.Exit{Status: statusNotFound, Failure: err.Error()}
-		default:
-			exit = agent.Exit{Status: statusCannotRun, Failure: err.Error()}
+		if err == nil {
+			exit = c.finish(<-ended)
+		} else {
+			exit = failedToStart(err)
 		}
 		// As in a container, the rest end with the command. That closes the pipes.
 		_ = unix.Kill(-1, unix.SIGKILL)
@@ -70,27 +71,29 @@ func startCommand(process agent.Spec, host *hostLink) *command {
 	return c
 }
 
-// wait reaps every orphan until the command itself has ended.
-func (c *command) wait() agent.Exit {
-	var status unix.WaitStatus
-	for {
-		if pid, _ := unix.Wait4(-1, &status, 0, nil); pid == c.pid {
-			break
-		}
+func failedToStart(err error) agent.Exit {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return agent.Exit{Status: statusNotFound, Failure: err.Error()}
 	}
-	exit := agent.Exit{Status: status.ExitStatus()}
+	return agent.Exit{Status: statusCannotRun, Failure: err.Error()}
+}
+
+func exitOf(status unix.WaitStatus) agent.Exit {
 	if status.Signaled() {
-		exit.Status = 128 + int(status.Signal())
+		return agent.Exit{Status: 128 + int(status.Signal())}
 	}
+	return agent.Exit{Status: status.ExitStatus()}
+}
+
+func (c *command) finish(status unix.WaitStatus) agent.Exit {
+	exit := exitOf(status)
 	exit.OutOfMemory = exit.Status != 0 && procNumber("/proc/vmstat", "oom_kill ") > 0
 
 	// "sh -c" dies of the stop signal without passing it on, so its children get
 	// it now. The host ends the VM if they take too long.
 	if c.stopping.Load() && unix.Kill(-c.pid, c.stopSignal) == nil {
 		for unix.Kill(-c.pid, 0) == nil {
-			if pid, _ := unix.Wait4(-1, nil, unix.WNOHANG, nil); pid <= 0 {
-				time.Sleep(5 * time.Millisecond)
-			}
+			time.Sleep(5 * time.Millisecond)
 		}
 	}
 	return exit

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -33,6 +34,7 @@ func run() error {
 	// than ignored, since the command would inherit the ignoring.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
 
+	began := initStart()
 	var boot agent.Boot
 	data, err := os.ReadFile(agent.SpecFile)
 	if err == nil {
@@ -70,10 +72,21 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	s := &server{token: boot.Token, random: random, host: newHostLink()}
-	s.command = startCommand(boot.Spec, s.host)
-	fmt.Println(agent.ReadyLine)
+	s := &server{token: boot.Token, spec: boot.Spec, random: random, host: newHostLink(), children: newChildren()}
+	s.command = startCommand(boot.Spec, s.host, s.children)
+	fmt.Println(agent.ReadyLine, time.Since(began))
 	return s.serve(listener)
+}
+
+// initStart returns when the kernel started this program, which is when its file was first read.
+func initStart() time.Time {
+	now := time.Now()
+	var program unix.Stat_t
+	if unix.Stat("/init", &program) != nil {
+		return now
+	}
+	// Going from now keeps the monotonic reading, which setting the clock does not change.
+	return now.Add(time.Unix(program.Atim.Unix()).Sub(now))
 }
 
 func setClock(unixNano int64) error {

@@ -22,10 +22,12 @@ import (
 
 // server is the agent: it answers the host.
 type server struct {
-	token   string
-	host    *hostLink
-	command *command
-	random  *randomness
+	token    string
+	spec     agent.Spec
+	children *children
+	host     *hostLink
+	command  *command
+	random   *randomness
 }
 
 func (s *server) serve(listener net.Listener) error {
@@ -34,8 +36,11 @@ func (s *server) serve(listener net.Listener) error {
 }
 
 func (s *server) handle(conn net.Conn) {
+	// Code in the guest can reach this port too, but has neither the host's address nor the token.
+	if conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() != s.spec.Gateway {
+		return
+	}
 	kind, payload, err := agent.ReadFrame(conn)
-	// Code in the guest can reach this port too.
 	if err != nil || subtle.ConstantTimeCompare(payload[:min(len(payload), len(s.token))], []byte(s.token)) != 1 {
 		return
 	}
@@ -44,6 +49,8 @@ func (s *server) handle(conn net.Conn) {
 		s.control(conn)
 	case agent.KindDial:
 		dial(conn, string(payload[len(s.token):]))
+	case agent.KindTask:
+		s.runTask(conn, payload[len(s.token):])
 	}
 }
 
@@ -70,7 +77,10 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 	case agent.KindClock:
 		return nil, setClock(int64(binary.BigEndian.Uint64(payload)))
 	case agent.KindRefresh:
-		warning, err := s.random.refresh(agent.Scope(payload[0]), payload[1:])
+		if err := setClock(int64(binary.BigEndian.Uint64(payload))); err != nil {
+			return nil, err
+		}
+		warning, err := s.random.refresh(agent.Scope(payload[8]), payload[9:])
 		return []byte(warning), err
 	case agent.KindStatus:
 		status, err := readStatus()

@@ -34,7 +34,7 @@ var containerCapabilities = []int{
 }
 
 // spawn starts the process as Docker would, in a session of its own.
-func spawn(process agent.Spec, stdout, stderr *os.File) (pid int, err error) {
+func spawn(process agent.Spec, streams [3]*os.File, onTerminal bool) (pid int, err error) {
 	account, err := user.GetExecUserPath(process.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
 		return 0, fmt.Errorf("the image's USER %q: %w", process.User, err)
@@ -53,15 +53,11 @@ func spawn(process agent.Spec, stdout, stderr *os.File) (pid int, err error) {
 			return 0, err
 		}
 	}
-	stdin, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return 0, err
-	}
-	defer stdin.Close()
+	defer os.Chdir("/") //nolint:errcheck // a task's paths start at the root
 	err = errors.Join(
 		os.Chdir(dir),
 		// Owning its pipes lets any user open /dev/stdout.
-		stdout.Chown(account.Uid, account.Gid), stderr.Chown(account.Uid, account.Gid),
+		streams[1].Chown(account.Uid, account.Gid), streams[2].Chown(account.Uid, account.Gid),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}),
 		syscall.Setrlimit(unix.RLIMIT_NPROC, &syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}),
 	)
@@ -84,8 +80,8 @@ func spawn(process agent.Spec, stdout, stderr *os.File) (pid int, err error) {
 			}
 		}
 		pid, err = syscall.ForkExec(program, process.Command, &syscall.ProcAttr{
-			Dir: dir, Env: env, Files: []uintptr{stdin.Fd(), stdout.Fd(), stderr.Fd()},
-			Sys: &syscall.SysProcAttr{Setsid: true, Credential: credential},
+			Dir: dir, Env: env, Files: []uintptr{streams[0].Fd(), streams[1].Fd(), streams[2].Fd()},
+			Sys: &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Credential: credential},
 		})
 	}()
 	<-started

@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/registry"
 	"github.com/openenvvm/openenvvm/internal/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -32,14 +34,21 @@ type Launcher struct {
 	template *vm.Template
 	snapshot *snapshot.Snapshot
 	volumes  []volume.Disk
+	// release lets a package from a registry be evicted.
+	release func()
 }
 
 // New checks the package and the host. The caller closes the launcher, after its VMs.
 func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	l := &Launcher{options: options}
-	if l.Bundle, err = bundle.Open(options.Package); err != nil {
+	if l.Bundle, l.release, err = registry.Open(ctx, options.Package, registry.LogProgress(options.Log)); err != nil {
 		return nil, err
 	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}()
 	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
 		return nil, err
@@ -65,11 +74,9 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 		options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why)
 		config.Process.Env = patientWithWorkers(config.Process)
 	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, l.Close())
-		}
-	}()
+	if weakness := l.VMM.Jail().Weakness; weakness != "" {
+		options.Log.Warn(weakness)
+	}
 	for _, v := range options.Volumes {
 		disk, err := v.Open(ctx, options.Log)
 		if err != nil {
@@ -87,6 +94,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 
 // Close releases the snapshot and removes the launcher's files.
 func (l *Launcher) Close() (err error) {
+	defer l.release()
 	if l.template != nil {
 		err = l.template.Close()
 	}
@@ -107,6 +115,7 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	}
 	key := cache.Key(l.Fit, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
 	builder := snapshot.Builder{
+		Label:   l.Bundle.Metadata.EnvName,
 		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
 		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
 	}
@@ -142,6 +151,31 @@ func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	}
 	return l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
 }
+
+// Bare starts one more VM with none of our work around it; see [vm.Template.RestoreBare].
+func (l *Launcher) Bare(ctx context.Context) (*vm.VM, time.Time, error) {
+	return l.template.RestoreBare(ctx, l.snapshot.Dir)
+}
+
+// TimeKernel is [vm.Template.TimeKernel], within the time that a boot may take.
+func (l *Launcher) TimeKernel(ctx context.Context, dir string) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(l.options.BootTimeout, defaultBootTimeout))
+	defer cancel()
+	return l.template.TimeKernel(ctx, dir)
+}
+
+// Options returns options that give these VMs again, from any working folder.
+func (l *Launcher) Options() Options {
+	options := l.options
+	options.Package, options.VMM = l.Bundle.Dir, l.VMM.Name()
+	return options
+}
+
+// Dir returns a private folder that lasts as long as the launcher.
+func (l *Launcher) Dir() string { return l.template.Dir() }
+
+// FreeDisk returns the bytes that are free in the cache, and false if that is not known.
+func (l *Launcher) FreeDisk() (bytes int64, known bool) { return l.template.FreeDisk() }
 
 // TempDir makes a folder to capture a VM into. The caller removes it.
 func (l *Launcher) TempDir() (string, error) { return l.template.TempDir("fork-") }

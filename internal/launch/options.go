@@ -27,6 +27,7 @@ var ErrNoCommand = errors.New("the image has no CMD or ENTRYPOINT; give a comman
 
 // Options says how to run a package.
 type Options struct {
+	// Package is a folder, or oci:REF.
 	Package string
 	// VMM is "auto", "firecracker" or "qemu".
 	VMM string
@@ -51,7 +52,7 @@ type Options struct {
 	// BootTimeout, if not zero, is how long the server may take to listen.
 	BootTimeout time.Duration
 
-	Log logrus.FieldLogger
+	Log logrus.FieldLogger `json:"-"`
 }
 
 // Process returns what a guest runs for image.

@@ -8,10 +8,12 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/relay"
@@ -24,6 +26,16 @@ const (
 	maxRelayed  = 512
 	dialTimeout = 30 * time.Second
 )
+
+// allRelayed keeps all guests together to half of the descriptors. A connection takes two sockets and two pipes.
+var allRelayed = sync.OnceValue(func() *semaphore.Weighted { return semaphore.NewWeighted(int64(DescriptorLimit() / 2 / 6)) })
+
+// DescriptorLimit returns how many descriptors this process may have.
+func DescriptorLimit() int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it cannot fail for this resource
+	return int(min(limit.Cur, 1<<30))
+}
 
 // egress makes a guest's connections for it, from the host's own network.
 type egress struct {
@@ -39,7 +51,7 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 	var queries net.PacketConn
 	var connections net.Listener
 	var rules *nftables.Conn
-	err := n.do(func() (err error) {
+	err := n.Do(func() (err error) {
 		if queries, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, dnsPort))); err != nil {
 			return err
 		}
@@ -53,23 +65,24 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 	}
 	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy), refused: refused}
 	n.users.Go(func() { e.resolver.serveUDP(n.closed, queries) })
-	slots := make(chan struct{}, maxRelayed)
+	slots := semaphore.NewWeighted(maxRelayed)
 	n.users.Go(func() {
 		relay.Serve(n.closed, connections, func(conn net.Conn) {
-			select {
-			case slots <- struct{}{}:
-				e.handle(n.closed, conn)
-				<-slots
-			default:
-				relay.Reset(conn)
+			for _, budget := range []*semaphore.Weighted{slots, allRelayed()} {
+				if !budget.TryAcquire(1) {
+					relay.Reset(conn)
+					return
+				}
+				defer budget.Release(1)
 			}
+			e.handle(n.closed, conn)
 		})
 	})
 	if policy.Offline() && len(policy.HostPorts) == 0 {
 		return nil
 	}
 
-	err = n.do(func() (err error) {
+	err = n.Do(func() (err error) {
 		rules, err = nftables.New(nftables.AsLasting())
 		return err
 	})

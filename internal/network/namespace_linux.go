@@ -8,21 +8,23 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
 	"runtime"
 	"sync"
 	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/confine"
 )
 
 // Namespace is one VM's network. One thread of this process lives in it, opens
 // its sockets and starts its VMM. It has no name, so nothing is left of it
 // once that thread and the VMM are gone, however they went.
 type Namespace struct {
-	link  Link
-	calls chan func()
+	link   Link
+	calls  chan func()
+	thread int
 
 	closed context.Context
 	close  context.CancelFunc
@@ -39,7 +41,7 @@ func New(link Link) (*Namespace, error) {
 	onOwnThread(func() { n.inhabit(entered) })
 	err := <-entered
 	if err == nil {
-		err = n.do(n.addTap)
+		err = n.Do(n.addTap)
 	}
 	if err != nil {
 		n.Close()
@@ -50,10 +52,7 @@ func New(link Link) (*Namespace, error) {
 
 // Check reports, without making one, what keeps this process from making a namespace.
 func Check() error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var capabilities [2]unix.CapUserData
-	const needed = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN
-	if err := unix.Capget(&header, &capabilities[0]); err == nil && capabilities[0].Effective&needed != needed {
+	if !confine.CanMakeNetworks() {
 		return explain(fs.ErrPermission)
 	}
 	return nil
@@ -62,7 +61,7 @@ func Check() error {
 func explain(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("making the VM's network: %w; run this with sudo, or in a container with CAP_SYS_ADMIN, CAP_NET_ADMIN and /dev/net/tun", err)
+		return fmt.Errorf("making the VM's network: %w; run this with sudo, or in a container with CAP_SYS_ADMIN, CAP_NET_ADMIN and /dev/net/tun; \"openenvvm doctor\" says what running without root needs", err)
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENODEV):
 		return fmt.Errorf("making the VM's network: /dev/net/tun is missing (%w); run \"modprobe tun\", or pass the device to this container", err)
 	}
@@ -89,6 +88,7 @@ func onOwnThread(f func()) {
 
 func (n *Namespace) inhabit(entered chan<- error) {
 	defer n.users.Done()
+	n.thread = unix.Gettid()
 	entered <- unix.Unshare(unix.CLONE_NEWNET)
 	for {
 		select {
@@ -100,8 +100,11 @@ func (n *Namespace) inhabit(entered chan<- error) {
 	}
 }
 
-// do runs f on the namespace's thread.
-func (n *Namespace) do(f func() error) error {
+// Thread returns the id of the namespace's thread.
+func (n *Namespace) Thread() int { return n.thread }
+
+// Do runs f on the namespace's thread, which ends when the namespace is closed.
+func (n *Namespace) Do(f func() error) error {
 	result := make(chan error, 1)
 	select {
 	case n.calls <- func() { result <- f() }:
@@ -119,8 +122,16 @@ func (n *Namespace) addTap() error {
 		return err
 	}
 	defer handle.Close()
-	tap := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: TapName}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI | netlink.TUNTAP_VNET_HDR}
-	if err := handle.LinkAdd(tap); err != nil {
+	device, err := openTap()
+	if err != nil {
+		return err
+	}
+	// It has no owner, so whichever user the VMM has may attach to it.
+	if err := errors.Join(unix.IoctlSetInt(int(device.Fd()), unix.TUNSETPERSIST, 1), device.Close()); err != nil {
+		return err
+	}
+	tap, err := handle.LinkByName(TapName)
+	if err != nil {
 		return err
 	}
 	gatewayMAC, _ := net.ParseMAC(GatewayMAC)
@@ -129,23 +140,35 @@ func (n *Namespace) addTap() error {
 		handle.LinkSetHardwareAddr(tap, gatewayMAC),
 		handle.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: n.link.Gateway.AsSlice(), Mask: net.CIDRMask(n.link.Guest.Bits(), 32)}}),
 		handle.LinkSetUp(tap),
-		handle.NeighSet(&netlink.Neigh{LinkIndex: tap.Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
+		handle.NeighSet(&netlink.Neigh{LinkIndex: tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
 	)
 }
 
-// Start starts cmd in the namespace. The kernel kills it when the namespace is
-// closed or this process dies, since its parent is the namespace's thread.
-func (n *Namespace) Start(cmd *exec.Cmd) error {
-	if cmd.SysProcAttr == nil {
-		cmd.SysProcAttr = &syscall.SysProcAttr{}
+// OpenTap attaches to the namespace's device.
+func (n *Namespace) OpenTap() (device *os.File, err error) {
+	err = n.Do(func() (err error) {
+		device, err = openTap()
+		return err
+	})
+	return device, err
+}
+
+func openTap() (*os.File, error) {
+	fd, err := unix.Open(confine.TunDevice, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
 	}
-	cmd.SysProcAttr.Pdeathsig = unix.SIGKILL
-	return n.do(cmd.Start)
+	request, _ := unix.NewIfreq(TapName) // the name is short enough
+	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI | unix.IFF_VNET_HDR)
+	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return os.NewFile(uintptr(fd), TapName), nil
 }
 
 // socket returns a new TCP socket of the namespace.
 func (n *Namespace) socket() (fd int, err error) {
-	err = n.do(func() (err error) {
+	err = n.Do(func() (err error) {
 		fd, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 		return err
 	})

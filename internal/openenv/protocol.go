@@ -1,8 +1,10 @@
 package openenv
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 )
 
 // The codes of errors on /ws that a gateway sends too.
@@ -10,6 +12,9 @@ const (
 	CodeCapacity = "CAPACITY_REACHED"
 	CodeSession  = "SESSION_ERROR"
 )
+
+// CodeExecution is the code of an error that the environment's own code raised.
+const CodeExecution = "EXECUTION_ERROR"
 
 // The codes of JSON-RPC errors on /mcp that a gateway sends too.
 const (
@@ -57,6 +62,34 @@ func ParseRequest(text []byte) Request {
 		message.Call = message.Data.Call
 	}
 	return Request{Type: message.Type, Action: message.Data.Type, Call: message.Call}
+}
+
+// reply is as much of a server's message as a gateway needs.
+type reply struct {
+	Type string
+	Data struct {
+		ServerError
+		Done bool
+	}
+}
+
+// parseReply skips the work for a message that lacks a sign, as nearly all do.
+func parseReply(text []byte, signs ...string) (r reply) {
+	if slices.ContainsFunc(signs, func(sign string) bool { return bytes.Contains(text, []byte(sign)) }) {
+		_ = json.Unmarshal(text, &r) // it fills in the fields that fit
+	}
+	return r
+}
+
+// EndsEpisode reports whether a message on /ws is the observation that ends an episode.
+func EndsEpisode(text []byte) bool { return parseReply(text, `"done":true`, `"done": true`).Data.Done }
+
+// ExecutionError returns the error in a message on /ws, if it says that the environment raised one.
+func ExecutionError(text []byte) error {
+	if r := parseReply(text, CodeExecution); r.Type == "error" && r.Data.Code == CodeExecution {
+		return &r.Data.ServerError
+	}
+	return nil
 }
 
 // Object is a JSON object.

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/network"
 )
 
 // MaxQueue is how many sessions may wait for a place. Later ones are refused at once.
@@ -24,16 +23,26 @@ const (
 )
 
 // FullError refuses a session because every place is taken.
-type FullError struct{ Active, Max int }
+type FullError struct {
+	Active, Max int
+	// Shortage, if not nil, is what the host lacks for another.
+	Shortage error
+}
+
+func (e *FullError) Unwrap() error { return e.Shortage }
 
 func (e *FullError) Error() string {
+	if e.Shortage != nil {
+		return fmt.Sprintf("Server at capacity with %d sessions: %v", e.Active, e.Shortage)
+	}
 	return fmt.Sprintf("Server at capacity: %d/%d sessions active. Cannot accept new connections.", e.Active, e.Max)
 }
 
 // admission is the part of a pool that hands out places, first come first served.
 type admission struct {
-	limit int
-	queue []*ticket
+	limit    int
+	shortage error
+	queue    []*ticket
 	// typicalBytes is what one more VM is expected to take, and usedBytes what all do.
 	typicalBytes, usedBytes int64
 }
@@ -47,6 +56,10 @@ type ticket struct {
 func (p *Pool) admit(ctx context.Context, s *Session) error {
 	t := &ticket{session: s, called: make(chan error, 1)}
 	p.mu.Lock()
+	if p.sessions[s.ID] == s {
+		p.mu.Unlock()
+		return nil
+	}
 	p.queue = append(p.queue, t)
 	p.balance()
 	patience := p.config.QueueTimeout
@@ -74,6 +87,25 @@ func (p *Pool) admit(ctx context.Context, s *Session) error {
 	return p.full()
 }
 
+// TakePlace gives the session a place if one is free now, and reports whether it did. Start then waits for none.
+func (s *Session) TakePlace() bool {
+	p := s.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	free := p.phase == Serving && p.freePlaces() > 0
+	if free {
+		p.place(s)
+	}
+	return free
+}
+
+func (p *Pool) freePlaces() int {
+	if p.shortage != nil {
+		return 0
+	}
+	return max(p.limit-len(p.sessions), 0)
+}
+
 // reserve returns count new sessions that have places, if there are that many
 // now. It does not queue, since forks that each held some places could wait for ever.
 func (p *Pool) reserve(count int) (sessions []*Session, err error) {
@@ -82,7 +114,7 @@ func (p *Pool) reserve(count int) (sessions []*Session, err error) {
 	defer p.mu.Unlock()
 	if p.phase == Draining {
 		return nil, ErrStopping
-	} else if count > p.limit-len(p.sessions) {
+	} else if count > p.freePlaces() {
 		return nil, fmt.Errorf("there is no room for %d more: %w", count, p.full())
 	}
 	for i := range count {
@@ -94,12 +126,12 @@ func (p *Pool) reserve(count int) (sessions []*Session, err error) {
 
 func (p *Pool) full() error {
 	p.metrics.fail(causeCapacity)
-	return &FullError{Active: len(p.sessions), Max: p.limit}
+	return &FullError{Active: len(p.sessions), Max: p.limit, Shortage: p.shortage}
 }
 
 // callQueue gives the free places to those who have waited longest.
 func (p *Pool) callQueue() {
-	for len(p.queue) > 0 && (p.phase == Draining || len(p.sessions) < p.limit) {
+	for len(p.queue) > 0 && (p.phase == Draining || p.freePlaces() > 0) {
 		next := p.queue[0]
 		p.queue = slices.Delete(p.queue, 0, 1)
 		if p.phase == Draining {
@@ -112,6 +144,9 @@ func (p *Pool) callQueue() {
 }
 
 func (p *Pool) place(s *Session) {
+	if p.sessions[s.ID] != nil {
+		return
+	}
 	p.sessions[s.ID] = s
 	p.metrics.started.WithLabelValues(string(s.Kind)).Inc()
 }
@@ -136,6 +171,7 @@ func (p *Pool) measure() {
 	}
 	available := memory.Available()
 	guestBytes := int64(p.launcher.Bundle.Machine.MemoryMiB) << 20
+	shortage := p.findShortage(available, sessions)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -147,15 +183,13 @@ func (p *Pool) measure() {
 	p.usedBytes = used
 	if p.limit = p.config.Max; p.limit == 0 {
 		// One guest's worth is kept back for the snapshot's pages, which all share.
-		budget := (available+used)/10*9 - guestBytes
-		p.limit = max(1, min(int(budget/p.typicalBytes), descriptorLimit()/descriptorsPerVM))
+		p.limit = int(((available+used)/10*9 - guestBytes) / p.typicalBytes)
 	}
+	p.limit = max(1, min(p.limit, network.DescriptorLimit()/descriptorsPerVM))
+	if shortage != nil && p.shortage == nil {
+		p.config.Log.Warnf("Refusing new sessions, as %v", shortage)
+	}
+	p.shortage = shortage
 	p.resting = false
 	p.balance()
-}
-
-func descriptorLimit() int {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it cannot fail for this resource
-	return int(min(limit.Cur, 1<<30))
 }

@@ -69,6 +69,9 @@ func (a *Attachment) Replies() <-chan socket.Message { return a.replies }
 // [*socket.CloseError] if the server or the client asked for that.
 func (a *Attachment) Life() context.Context { return a.life }
 
+// HasReset reports whether the session has had an episode.
+func (a *Attachment) HasReset() bool { return a.session.Describe().Resets > 0 }
+
 // Detach leaves the episode as it is, for another socket to find.
 func (a *Attachment) Detach() {
 	a.end(ErrEnded)
@@ -134,12 +137,17 @@ func (a *Attachment) Send(m socket.Message) {
 
 func (a *Attachment) forward(request openenv.Request, m socket.Message) {
 	s, began := a.session, time.Now()
-	answered := s.beginRequest()
-	s.guest.link.send(s.life, m, func(reply socket.Message, err error) {
+	guest, answered := s.guest, s.beginRequest()
+	guest.link.send(s.life, m, func(reply socket.Message, err error) {
 		defer answered()
 		switch {
 		case err == nil:
 			s.pool.metrics.observe(request, time.Since(began))
+			if s.pool.config.KeepFailed > 0 && request.Type != "state" {
+				if raised := openenv.ExecutionError(reply.Data); raised != nil {
+					guest.noteFault(raised)
+				}
+			}
 			a.deliver(reply)
 		case !isClosure(err):
 			a.deliver(socket.Message{Data: ErrorReply(a.handshake.URL.Path, request.Call, &LostError{err})})

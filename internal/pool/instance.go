@@ -5,9 +5,8 @@ package pool
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,8 +25,12 @@ type instance struct {
 	vm     *vm.VM
 	client *openenv.Client
 	// owner is the id of its session, once it has one.
-	owner           atomic.Pointer[string]
-	taken, retiring atomic.Bool
+	owner                      atomic.Pointer[string]
+	taken, retiring, destroyed atomic.Bool
+	journal                    terminal.Journal
+	// fault is why the episode is one to keep, if it is.
+	fault   atomic.Pointer[error]
+	keeping sync.Once
 
 	paused, resting bool
 	link            *link
@@ -38,7 +41,7 @@ type instance struct {
 // startInstance starts a VM, which lasts until it is destroyed or the pool ends.
 func (p *Pool) startInstance(ctx context.Context, start func(context.Context, vm.Output) (*vm.VM, error)) (*instance, error) {
 	g := &instance{pool: p}
-	stdout, stderr := g.labelled(p.config.Stdout), g.labelled(p.config.Stderr)
+	stdout, stderr := g.lines(false), g.lines(true)
 	var err error
 	if g.vm, err = start(ctx, vm.Output{Stdout: stdout, Stderr: stderr}); err != nil {
 		return nil, err
@@ -60,8 +63,11 @@ func (p *Pool) startInstance(ctx context.Context, start func(context.Context, vm
 	return g, nil
 }
 
-func (g *instance) labelled(to io.Writer) *terminal.Lines {
-	return terminal.NewLines(func(line string) { _, _ = fmt.Fprintf(to, "[session=%s] %s\n", g.label(), line) })
+func (g *instance) lines(stderr bool) *terminal.Lines {
+	return terminal.NewLines(func(line string) {
+		g.journal.Add(stderr, line)
+		g.pool.config.Output(g.label(), stderr, line)
+	})
 }
 
 func (g *instance) label() string {
@@ -82,6 +88,7 @@ func (g *instance) watch() {
 			g.pool.metrics.fail(causeOf(cause))
 		}
 	}
+	g.keepIfFailed()
 	if err := g.vm.Close(); err != nil {
 		log.Warnf("A VM's files were left behind: %v", err)
 	}
@@ -90,6 +97,7 @@ func (g *instance) watch() {
 
 func (g *instance) destroy() {
 	g.retiring.Store(true)
+	g.destroyed.Store(true)
 	_ = g.vm.Close() // what is left goes with the launcher's folder
 }
 
@@ -104,6 +112,7 @@ func (g *instance) retire() {
 	}
 	g.pool.work.Go(func() {
 		defer g.destroy()
+		g.keepIfFailed()
 		ctx, cancel := g.vm.WhileAlive(g.pool.life)
 		defer cancel()
 		ctx, cancel = context.WithTimeout(ctx, CloseGrace)

@@ -74,7 +74,9 @@ func (g *instance) explainBreak(err error) error {
 		return context.Cause(g.vm.Life())
 	case <-time.After(lastWords):
 		g.pool.metrics.fail(causeSocket)
-		return fmt.Errorf("the server broke off its socket: %w", err)
+		err = fmt.Errorf("the server broke off its socket: %w", err)
+		g.noteFault(err)
+		return err
 	}
 }
 
@@ -91,7 +93,7 @@ func (g *instance) openAhead(ctx context.Context) bool {
 		Data struct{ Code any }
 	}
 	// Some environments have no state to give until they are reset.
-	return err == nil && json.Unmarshal(text, &reply) == nil && (reply.Type == "state" || reply.Data.Code == "EXECUTION_ERROR")
+	return err == nil && json.Unmarshal(text, &reply) == nil && (reply.Type == "state" || reply.Data.Code == openenv.CodeExecution)
 }
 
 func (l *link) pump() error {

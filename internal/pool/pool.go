@@ -7,7 +7,6 @@ package pool
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,9 +35,14 @@ type Config struct {
 	// CheckpointQuota is how many bytes the checkpoints may take on disk.
 	CheckpointQuota int64
 
-	// Stdout and Stderr get the guests' lines, each after its session's id.
-	Stdout, Stderr io.Writer
-	Log            logrus.FieldLogger
+	// KeepFailed is how many failed episodes are kept.
+	KeepFailed int
+	// IDSuffix ends the id of each session and checkpoint.
+	IDSuffix string
+
+	// Output gets the guests' lines.
+	Output func(session string, stderr bool, line string)
+	Log    logrus.FieldLogger
 }
 
 // Pool is safe for concurrent use.
@@ -83,10 +87,10 @@ const (
 func New(launcher *launch.Launcher, config Config) *Pool {
 	p := &Pool{config: config, launcher: launcher, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
 	p.life, p.end = context.WithCancelCause(context.Background())
-	p.Checkpoints = checkpoint.NewStore(launcher.Bundle.Dir, launcher.Fit, config.CheckpointQuota)
+	p.Checkpoints = checkpoint.NewStore(launcher.Bundle.Dir, launcher.Fit, config.CheckpointQuota, config.IDSuffix)
 	p.live = map[*instance]bool{}
 	p.metrics = newMetrics(p)
-	p.shared = p.NewSession(shared)
+	p.shared = p.newSession(shared, string(shared))
 	p.keepSocket.Store(true)
 	p.measure()
 	return p
@@ -121,6 +125,7 @@ func (p *Pool) tend() {
 			return
 		case <-ticker.C:
 		}
+		p.guardDisk()
 		p.measure()
 		for _, s := range p.Sessions() {
 			if s.rest(); s.idleFor() > p.config.IdleTimeout {

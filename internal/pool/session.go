@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -43,6 +44,10 @@ type Session struct {
 	// turn is held to use the VM's connections or to replace the VM, so that
 	// requests keep their order. The fields below change only under both locks.
 	turn chan struct{}
+	// adopted marks a session whose own pool has gone.
+	adopted bool
+	// tasks counts what operators are running in the VM.
+	tasks atomic.Int32
 
 	mu      sync.Mutex
 	guest   *instance
@@ -57,14 +62,29 @@ type episode struct{ Resets, Steps int }
 // NewSession returns a session that has an id, but no place or VM until Start.
 // The caller closes it.
 func (p *Pool) NewSession(kind Kind) *Session {
-	s := &Session{ID: strings.ToLower(rand.Text()), Kind: kind, pool: p, created: time.Now(), turn: make(chan struct{}, 1)}
-	if kind == shared {
-		s.ID = string(shared)
-	}
+	return p.newSession(kind, strings.ToLower(rand.Text())+p.config.IDSuffix)
+}
+
+func (p *Pool) newSession(kind Kind, id string) *Session {
+	s := &Session{ID: id, Kind: kind, pool: p, created: time.Now(), turn: make(chan struct{}, 1)}
 	s.log = p.config.Log.WithField("session", s.ID)
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.lastUsed = s.created
 	return s
+}
+
+// Adopt gives a place to a session whose own pool has gone. It has no VM until it is reset.
+func (p *Pool) Adopt(ctx context.Context, id string) (*Session, error) {
+	s := p.newSession(ByURL, id)
+	s.adopted = true
+	if err := p.admit(ctx, s); err != nil {
+		return nil, &LostError{fmt.Errorf("the pool that had the session has gone: %w", err)}
+	}
+	// Another request may have adopted it first.
+	if s = p.Find(id); s == nil {
+		return nil, ErrEnded
+	}
+	return s, nil
 }
 
 // Start waits for a place and a VM. A full pool gives a [*FullError].
@@ -138,7 +158,9 @@ func (s *Session) install(guest *instance) {
 
 // failure says why the episode cannot go on, if it cannot.
 func (s *Session) failure() error {
-	if s.guest == nil {
+	if s.guest == nil && s.adopted {
+		return errors.New("the pool that had the session has gone")
+	} else if s.guest == nil {
 		return errors.New("the session has no VM")
 	}
 	if cause := context.Cause(s.guest.vm.Life()); cause != nil {

@@ -75,9 +75,9 @@ func (s *Session) Describe() Description {
 		Created: s.created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps,
 	}
 	switch {
-	case s.guest == nil:
+	case s.guest == nil && !s.adopted:
 		d.State = "starting"
-	case s.guest.vm.Life().Err() != nil:
+	case s.guest == nil || s.guest.vm.Life().Err() != nil:
 		d.State = "failed"
 	default:
 		d.State, d.PID = "running", s.guest.vm.PID()

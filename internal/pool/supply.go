@@ -46,7 +46,7 @@ func (p *Pool) balance() {
 	}
 	wanted := len(p.orders)
 	if p.phase == Serving && !p.resting {
-		wanted += max(0, min(p.config.Size, p.limit-len(p.sessions)))
+		wanted += min(p.config.Size, p.freePlaces())
 	}
 	// More at once than there are CPUs would only make each one later.
 	for p.starting+len(p.standby) < wanted && p.starting < runtime.GOMAXPROCS(0) {

@@ -16,7 +16,9 @@ type Visit struct {
 	ToolsID string
 	// Answered is called when the response begins. A stream may go on after that.
 	Answered func()
-	Close    func()
+	// Failed is called if the response says that the server did.
+	Failed func(error)
+	Close  func()
 }
 
 // Visit readies the session for a request to route, such as "POST /reset". The
@@ -48,7 +50,7 @@ func (s *Session) Visit(ctx context.Context, route string) (*Visit, error) {
 	ctx, cancel := s.guest.vm.WhileAlive(ctx)
 	answered, unhold := s.beginRequest(), s.hold()
 	return &Visit{
-		Context: ctx, Transport: s.guest.client.Transport(), ToolsID: s.guest.toolsID, Answered: answered,
+		Context: ctx, Transport: s.guest.client.Transport(), ToolsID: s.guest.toolsID, Answered: answered, Failed: s.guest.noteFault,
 		Close: func() { cancel(); answered(); unhold() },
 	}, nil
 }

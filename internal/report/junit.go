@@ -47,10 +47,10 @@ func (r Report) JUnit(to io.Writer) error {
 		Suites []junitSuite `xml:"testsuite"`
 	}
 	for _, t := range r.Targets {
-		suite := junitSuite{Name: oneLine(t.Target), Time: fmt.Sprintf("%.3f", t.Seconds)}
+		suite := junitSuite{Name: terminal.OneLine(t.Target), Time: fmt.Sprintf("%.3f", t.Seconds)}
 		for _, c := range t.Checks {
 			text := terminal.Clean(strings.TrimSpace(c.Message+"\n"+c.Remedy) + terminal.Quote("Last output", c.Output))
-			outcome := &junitOutcome{Message: oneLine(c.Message), Text: text}
+			outcome := &junitOutcome{Message: terminal.OneLine(c.Message), Text: text}
 			one := junitCase{Name: c.Name, Class: suite.Name, Time: fmt.Sprintf("%.3f", c.Seconds)}
 			switch suite.Tests++; c.Status {
 			case Fail:

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/terminal"
 )
 
 // A page that has these two lines keeps what is outside them.
@@ -66,7 +68,7 @@ func (t Target) findings() string {
 			continue
 		}
 		const limit = 240
-		message := []rune(oneLine(c.Message))
+		message := []rune(terminal.OneLine(c.Message))
 		if len(message) > limit {
 			message = append(message[:limit], []rune("...")...)
 		}
@@ -84,12 +86,12 @@ func (t Target) findings() string {
 
 // literal keeps text from becoming markup, a link, a mention or another cell.
 func literal(text string) string {
-	text = regexp.MustCompile("[\\\\`*_\\[\\]|~$]").ReplaceAllString(oneLine(text), `\$0`)
+	text = regexp.MustCompile("[\\\\`*_\\[\\]|~$]").ReplaceAllString(terminal.OneLine(text), `\$0`)
 	return strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@&#8203;", "://", ":&#8203;//", "www.", "www&#8203;.").Replace(text)
 }
 
 func code(text string) string {
-	if text = oneLine(text); !strings.Contains(text, "`") {
+	if text = terminal.OneLine(text); !strings.Contains(text, "`") {
 		return strings.TrimPrefix("`"+text+"`", "``")
 	}
 	return literal(text)

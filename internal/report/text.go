@@ -11,7 +11,7 @@ import (
 // an environment's words begins with ours, since CI systems obey lines such as "::error".
 func (t Target) Text() string {
 	var out strings.Builder
-	fmt.Fprintf(&out, "%s %s (%.1fs)\n", strings.ToUpper(string(t.Status)), oneLine(t.Target), t.Seconds)
+	fmt.Fprintf(&out, "%s %s (%.1fs)\n", strings.ToUpper(string(t.Status)), terminal.OneLine(t.Target), t.Seconds)
 	const margin = "\n                              | "
 	for _, c := range t.Checks {
 		lines := c.Message
@@ -21,9 +21,7 @@ func (t Target) Text() string {
 		if c.Output != "" {
 			lines += "\nLast output:\n  " + strings.ReplaceAll(c.Output, "\n", "\n  ")
 		}
-		fmt.Fprintf(&out, "  %-5s %-12s %7.1fs | %s\n", c.Status, oneLine(c.Name), c.Seconds, strings.ReplaceAll(lines, "\n", margin))
+		fmt.Fprintf(&out, "  %-5s %-12s %7.1fs | %s\n", c.Status, terminal.OneLine(c.Name), c.Seconds, strings.ReplaceAll(lines, "\n", margin))
 	}
 	return terminal.Clean(out.String())
 }
-
-func oneLine(text string) string { return strings.Join(strings.Fields(terminal.Clean(text)), " ") }

@@ -5,6 +5,7 @@ package snapshot
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
 // LimitVariable names the environment variable that bounds the snapshots' size on disk.
@@ -22,6 +26,8 @@ const LimitVariable = "OPENENVVM_CACHE_LIMIT"
 const (
 	defaultLimit = "20GiB"
 	draftPrefix  = "draft-"
+	cachePart    = "snapshots"
+	labelFile    = "label"
 )
 
 func sizeLimit() (int64, error) {
@@ -32,42 +38,92 @@ func sizeLimit() (int64, error) {
 	return limit, nil
 }
 
-// evict removes snapshots that are not in use, oldest first, until the rest fit limit.
-func evict(root string, limit int64) {
-	type entry struct {
-		dir  string
-		used time.Time
-		size int64
+// Entry describes a snapshot, or a disk or a package that is kept as one is.
+type Entry struct {
+	ID       string    `json:"id"`
+	Kind     string    `json:"kind"`
+	Label    string    `json:"label"`
+	Bytes    int64     `json:"bytes"`
+	LastUsed time.Time `json:"last_used"`
+	InUse    bool      `json:"in_use"`
+	dir      string
+}
+
+// List returns the cache's entries, least recently used first.
+func List() ([]Entry, error) {
+	root, err := cache.Dir(cachePart)
+	if err != nil {
+		return nil, err
 	}
-	var snapshots []entry
-	var total int64
+	return list(root), nil
+}
+
+func list(root string) []Entry {
+	entries := []Entry{}
 	children, _ := os.ReadDir(root)
 	for _, child := range children {
-		if info, err := child.Info(); err == nil && child.IsDir() && !strings.HasPrefix(child.Name(), draftPrefix) {
+		if child.IsDir() && !strings.HasPrefix(child.Name(), draftPrefix) {
 			dir := filepath.Join(root, child.Name())
-			snapshots = append(snapshots, entry{dir, info.ModTime(), diskUse(dir)})
-			total += snapshots[len(snapshots)-1].size
+			kind, _, named := strings.Cut(child.Name(), "-")
+			if !named {
+				kind = "snapshot"
+			}
+			label, _ := os.ReadFile(filepath.Join(dir, labelFile))
+			entries = append(entries, Describe(dir, kind, string(label)))
 		}
 	}
-	slices.SortFunc(snapshots, func(a, b entry) int { return a.used.Compare(b.used) })
-	for _, s := range snapshots {
-		if total > limit && removeUnused(s.dir) == nil {
-			total -= s.size
+	slices.SortFunc(entries, func(a, b Entry) int { return a.LastUsed.Compare(b.LastUsed) })
+	return entries
+}
+
+// Describe returns the entry for a folder.
+func Describe(dir, kind, label string) Entry {
+	e := Entry{ID: filepath.Base(dir), Kind: kind, Label: label, Bytes: diskUse(dir), dir: dir}
+	if info, err := os.Stat(dir); err == nil {
+		e.LastUsed, e.InUse = info.ModTime(), whileUnused(dir, func(string) error { return nil }) != nil
+	}
+	return e
+}
+
+// Sweep removes what builders that have died left.
+func Sweep() error {
+	root, err := cache.Dir(cachePart)
+	if err == nil {
+		workdir.Sweep(root, draftPrefix)
+	}
+	return err
+}
+
+// Remove deletes the entry, unless it is in use.
+func (e Entry) Remove() error { return removeUnused(e.dir) }
+
+// evict removes entries that are not in use, oldest first, until the rest fit limit.
+func evict(root string, limit int64) {
+	entries := list(root)
+	var total int64
+	for _, e := range entries {
+		total += e.Bytes
+	}
+	for _, e := range entries {
+		if total > limit && e.Remove() == nil {
+			total -= e.Bytes
 		}
 	}
 }
 
 func diskUse(dir string) (size int64) {
-	files, _ := os.ReadDir(dir)
-	for _, file := range files {
-		if info, err := file.Info(); err == nil {
+	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && !info.IsDir() {
 			size += info.Sys().(*syscall.Stat_t).Blocks * 512
 		}
-	}
+		return nil
+	})
 	return size
 }
 
-func removeUnused(dir string) error {
+func removeUnused(dir string) error { return whileUnused(dir, os.RemoveAll) }
+
+func whileUnused(dir string, do func(dir string) error) error {
 	held, err := os.Open(dir)
 	if err != nil {
 		return err
@@ -76,5 +132,5 @@ func removeUnused(dir string) error {
 	if err := unix.Flock(int(held.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return fmt.Errorf("the snapshot %s is in use: %w", dir, err)
 	}
-	return os.RemoveAll(dir)
+	return do(dir)
 }

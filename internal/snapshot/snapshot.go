@@ -5,6 +5,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ type Snapshot struct {
 
 // Builder makes a snapshot that is missing.
 type Builder struct {
+	// Label says what it is of, in a listing.
+	Label string
 	// Build writes the snapshot's files into an empty folder.
 	Build func(dir string) error
 	// Waiting is called if another process is building it already.
@@ -40,7 +43,7 @@ type Builder struct {
 // Open returns the snapshot for key, which it builds if the cache has no sound
 // one. The caller closes it.
 func Open(ctx context.Context, key string, builder Builder) (*Snapshot, error) {
-	root, err := cache.Dir("snapshots")
+	root, err := cache.Dir(cachePart)
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +90,7 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 	if err := builder.Build(draft); err != nil {
 		return nil, err
 	}
-	if err := Seal(draft); err != nil {
+	if err := cmp.Or(os.WriteFile(filepath.Join(draft, labelFile), []byte(builder.Label), 0o600), Seal(draft)); err != nil {
 		return nil, fmt.Errorf("saving the snapshot: %w", err)
 	}
 	s := hold(draft)

@@ -10,8 +10,13 @@ import (
 
 // Copy makes dst, private to its owner, a copy of src. It shares blocks where
 // the file system can, and otherwise copies only what lies between the holes.
-func Copy(dst, src string) (err error) {
-	in, err := os.Open(src)
+func Copy(dst, src string) error { return copyPath(dst, src, 0) }
+
+// CopyUntrusted is Copy for a src that somebody else could have replaced with a link or a pipe.
+func CopyUntrusted(dst, src string) error { return copyPath(dst, src, unix.O_NOFOLLOW|unix.O_NONBLOCK) }
+
+func copyPath(dst, src string, flags int) (err error) {
+	in, err := os.OpenFile(src, os.O_RDONLY|flags, 0)
 	if err != nil {
 		return err
 	}

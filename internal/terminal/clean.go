@@ -29,6 +29,9 @@ func Clean(s string) string {
 	}, strings.ToValidUTF8(s, "\uFFFD"))
 }
 
+// OneLine is Clean, with each run of white space made one space.
+func OneLine(s string) string { return strings.Join(strings.Fields(Clean(s)), " ") }
+
 // maxLine is where a line with no end is broken, so that it cannot fill memory.
 const maxLine = 16 << 10
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 
 	"golang.org/x/term"
@@ -25,6 +24,9 @@ type Screen struct {
 func NewScreen(file *os.File) *Screen {
 	return &Screen{file: file, live: term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"}
 }
+
+// Plain has the screen show no status line.
+func (s *Screen) Plain() { s.live = false }
 
 // Live reports whether a status line is shown.
 func (s *Screen) Live() bool { return s.live }
@@ -64,7 +66,7 @@ func (s *Screen) SetStatus(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.erase()
-	s.status = fit(strings.Join(strings.Fields(Clean(text)), " "), columns-1)
+	s.status = fit(OneLine(text), columns-1)
 	_, _ = s.file.WriteString(s.status)
 }
 

@@ -4,16 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 
-	"github.com/sirupsen/logrus"
-
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/registry"
 	"github.com/openenvvm/openenvvm/internal/report"
 )
 
@@ -23,11 +21,14 @@ const unreachable = `(?im)^.*(could ?n.t resolve host|failure in name resolution
 
 // checkBuild makes the target a package in dir, unless it is one, and names that in the launch options.
 func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check {
-	if isPackage(target) {
+	if registry.IsPackage(target) {
 		t.Launch.Package = target
-		pkg, err := bundle.Open(target)
+		pkg, release, err := registry.Open(ctx, target, registry.LogProgress(t.Launch.Log))
 		if err == nil {
+			defer release()
 			err = pkg.Verify(ctx)
+		} else if strings.HasPrefix(target, registry.Scheme) {
+			return unjudged(err)
 		}
 		if err != nil {
 			return failed("Convert the environment again.", "%v", err)
@@ -39,7 +40,7 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 	ctx, cancel := context.WithTimeoutCause(ctx, t.BuildTimeout, late)
 	defer cancel()
 	options := t.Convert
-	options.Source, options.Output, options.Progress = target, filepath.Join(dir, "package"), logProgress{options.Log}
+	options.Source, options.Output, options.Progress = target, filepath.Join(dir, "package"), convert.LogProgress{Log: options.Log}
 	pkg, err := convert.Convert(ctx, options)
 	var build *docker.BuildError
 	switch {
@@ -67,17 +68,3 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 	}
 	return c
 }
-
-// isPackage also takes a package that has lost some of its files, so that they are named.
-func isPackage(dir string) bool {
-	_, diskErr := os.Lstat(filepath.Join(dir, bundle.RootfsFile))
-	_, kernelErr := os.Lstat(filepath.Join(dir, bundle.KernelFile))
-	return diskErr == nil || kernelErr == nil
-}
-
-// logProgress keeps a build's lines apart from those of other targets.
-type logProgress struct{ log logrus.FieldLogger }
-
-func (p logProgress) Stage(name string)  { p.log.Info(name) }
-func (p logProgress) Detail(text string) { p.log.Debug(text) }
-func (p logProgress) Output(line string) { p.log.Debug(line) }

@@ -5,13 +5,10 @@ package vm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -30,9 +27,12 @@ const captureTimeout = 5 * time.Minute
 // conn is not nil, it is a connection from Dial that nothing uses meanwhile,
 // and which every clone carries on.
 //
-// It takes no context, since giving up half-way would leave the guest paused.
+// It works on a guest whose command has ended, too. It takes no context,
+// since giving up half-way would leave the guest paused.
 func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(v.life, captureTimeout)
+	v.capturing.Lock()
+	defer v.capturing.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), captureTimeout)
 	defer cancel()
 	if err := os.Link(v.path(vmm.MemoryFile), filepath.Join(dir, vmm.MemoryFile)); err != nil {
 		return 0, err
@@ -45,7 +45,10 @@ func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error
 	if err == nil && conn != nil {
 		saved.Connection, err = network.SaveConnection(conn)
 	}
-	if err = errors.Join(err, v.Resume(ctx)); err != nil {
+	if v.life.Err() == nil {
+		err = errors.Join(err, v.Resume(ctx))
+	}
+	if err != nil {
 		return 0, err
 	}
 	return time.Since(began), saved.write(dir)
@@ -57,7 +60,7 @@ func (v *VM) copyPaused(ctx context.Context, dir string) error {
 	if err := v.machine.SaveDevices(ctx); err != nil {
 		return err
 	}
-	if err := moveOut(v.path(vmm.DevicesFile), filepath.Join(dir, vmm.StateFile)); err != nil {
+	if err := v.takeOut(vmm.DevicesFile, filepath.Join(dir, vmm.StateFile)); err != nil {
 		return err
 	}
 	pages, err := os.OpenFile(filepath.Join(dir, pagesFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -65,7 +68,7 @@ func (v *VM) copyPaused(ctx context.Context, dir string) error {
 		return err
 	}
 	copied := make(chan error)
-	go func() { copied <- sparse.Copy(filepath.Join(dir, vmm.ScratchFile), v.path(vmm.ScratchFile)) }()
+	go func() { copied <- sparse.CopyUntrusted(filepath.Join(dir, vmm.ScratchFile), v.path(vmm.ScratchFile)) }()
 	return errors.Join(memory.SaveChanges(pages, v.PID(), vmm.MemoryFile), pages.Close(), <-copied)
 }
 
@@ -82,15 +85,5 @@ func applyPages(dir string, pid int) error {
 // CheckRoom reports a disk that a capture and its clones would fill, which
 // would harm every guest that then wrote to its scratch disk.
 func (v *VM) CheckRoom(clones int) error {
-	const margin = 64 << 20
-	var disk unix.Statfs_t
-	var scratch unix.Stat_t
-	if err := errors.Join(unix.Statfs(v.dir, &disk), unix.Stat(v.path(vmm.ScratchFile), &scratch)); err != nil {
-		return err
-	}
-	needed := margin + memory.Private(v.PID()) + int64(1+clones)*scratch.Blocks*512
-	if free := int64(disk.Bavail) * disk.Bsize; disk.Blocks > 0 && free < needed {
-		return fmt.Errorf("this needs %d MiB in the cache, which has %d: %w", needed>>20, free>>20, unix.ENOSPC)
-	}
-	return nil
+	return v.template.checkRoom(DiskReserve + memory.Private(v.PID()) + int64(1+clones)*v.DiskUse())
 }

@@ -36,6 +36,9 @@ func (e *ExitError) ExitStatus() int { return e.Status }
 // watchMachine ends the VM's life when its VMM goes.
 func (v *VM) watchMachine() {
 	<-v.machine.Exited()
+	if v.group != nil && v.group.WasKilled() {
+		v.end(errors.New("the VMM was killed, as it was over its limit of memory or the host had none left"))
+	}
 	v.end(v.withConsole(errors.New("the VM stopped unexpectedly")))
 }
 

@@ -34,9 +34,6 @@ func (s savedGuest) write(dir string) error {
 	return os.WriteFile(filepath.Join(dir, guestFile), text, 0o600)
 }
 
-// moveOut makes a file that the VMM wrote part of a snapshot.
-func moveOut(from, to string) error { return errors.Join(os.Chmod(from, 0o600), os.Rename(from, to)) }
-
 // Save ends a VM that was booted, and leaves its memory, devices and scratch
 // disk, all from one instant, in dir. That must be in the cache, since the
 // files are moved. The VM must still be closed.
@@ -53,7 +50,7 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 	}
 	v.machine.Close()
 	for _, name := range []string{vmm.MemoryFile, vmm.StateFile, vmm.ScratchFile} {
-		if err := moveOut(v.path(name), filepath.Join(dir, name)); err != nil {
+		if err := v.takeOut(name, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
@@ -67,7 +64,7 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 	if err != nil {
 		return nil, err
 	}
-	return t.start(ctx, saved.Token, func(ctx context.Context, v *VM, config vmm.Config) error {
+	return t.start(ctx, saved.Token, false, func(ctx context.Context, v *VM, config vmm.Config) error {
 		patch, err := v.inherit(dir, saved)
 		if err != nil {
 			return err
@@ -101,8 +98,9 @@ func (v *VM) inherit(dir string, saved savedGuest) (patch func(pid int) error, e
 	err = errors.Join(
 		// A hard link keeps the file for this VM's own clones, whatever becomes of dir.
 		os.Link(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
-		os.Symlink(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
+		os.Link(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
 		sparse.Copy(v.path(vmm.ScratchFile), filepath.Join(dir, vmm.ScratchFile)),
+		v.own(vmm.ScratchFile),
 	)
 	if err == nil && saved.Connection != nil {
 		v.inherited, err = v.namespace.Restore(saved.Connection)

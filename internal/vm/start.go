@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,8 +20,8 @@ import (
 	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/kernel"
-	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/sparse"
 	"github.com/openenvvm/openenvvm/internal/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -45,24 +46,47 @@ func (t *Template) Boot(ctx context.Context, toSave bool, output Output) (*VM, e
 	return t.boot(ctx, t.path(bundle.KernelFile), t.path(bundle.ModulesFile), toSave, output)
 }
 
+// TimeKernel boots the kernel in a folder, or else the package's, and returns the time from the VMM's start to that of init.
+func (t *Template) TimeKernel(ctx context.Context, dir string) (time.Duration, error) {
+	discard := Output{io.Discard, io.Discard}
+	boot := func() (*VM, error) { return t.Boot(ctx, false, discard) }
+	if dir != "" {
+		boot = func() (*VM, error) {
+			return t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), false, discard)
+		}
+	}
+	v, err := boot()
+	if err != nil {
+		return 0, err
+	}
+	return v.toInit, v.Close()
+}
+
 func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
-	return t.start(ctx, rand.Text(), func(ctx context.Context, v *VM, config vmm.Config) error {
+	return t.start(ctx, rand.Text(), toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
 		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
 		rand.Read(boot.Entropy)
 		err := errors.Join(
-			os.Symlink(kernelPath, v.path(vmm.KernelFile)),
+			sparse.Copy(v.path(vmm.KernelFile), kernelPath),
 			kernel.WriteInitramfs(v.path(vmm.InitramfsFile), modulesPath, boot),
 			rootfs.WriteScratch(v.path(vmm.ScratchFile), t.config.DiskSize),
+			v.own(vmm.KernelFile, vmm.InitramfsFile, vmm.ScratchFile),
 		)
 		if err != nil {
 			return err
 		}
 
-		config.ToSave = toSave
 		ready, announce := context.WithCancel(ctx)
 		defer announce()
+		var began time.Time
+		config.Start = func(cmd *exec.Cmd) error {
+			began = time.Now()
+			return v.cell.start(cmd)
+		}
 		config.Console = io.MultiWriter(config.Console, terminal.NewLines(func(line string) {
-			if strings.Contains(line, agent.ReadyLine) {
+			if _, age, found := strings.Cut(line, agent.ReadyLine); found && ready.Err() == nil {
+				sinceInit, _ := time.ParseDuration(strings.TrimSpace(age))
+				v.toInit = time.Since(began) - sinceInit
 				announce()
 			}
 		}))
@@ -73,38 +97,39 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 		if ctx.Err() != nil && v.life.Err() == nil {
 			return v.withConsole(fmt.Errorf("the guest's kernel did not come up: %w", context.Cause(ctx)))
 		}
-		return v.attach(ctx, output)
+		// The initramfs has the user's variables, and the VMM has read both by now.
+		_, _ = os.Remove(v.path(vmm.KernelFile)), os.Remove(v.path(vmm.InitramfsFile))
+		if err := v.attach(ctx, output); err != nil {
+			return err
+		}
+		return v.explain(ctx, v.agent.SetClock(ctx))
 	})
 }
 
-// start makes a VM's folder and network, and has begin bring the guest up.
-func (t *Template) start(ctx context.Context, token string, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
+// start makes a VM's cell, and has begin bring the guest up.
+func (t *Template) start(ctx context.Context, token string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
 	v := &VM{template: t, token: token, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())
-	if v.dir, err = t.TempDir("vm-"); err != nil {
-		return nil, err
-	}
+	v.throttle = newThrottle(v.life)
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, v.Close())
 		}
 	}()
-	if err := os.Symlink(t.path(bundle.RootfsFile), v.path(vmm.RootFile)); err != nil {
+	if err := v.open(t, toSave); err != nil {
 		return nil, err
 	}
-	for i, disk := range t.config.Volumes {
-		if err := os.Symlink(disk.Path(), v.path(vmm.VolumeFile(i))); err != nil {
+	for name, source := range t.disks {
+		if err := v.provide(name, source); err != nil {
 			return nil, err
 		}
-	}
-	if v.namespace, err = network.New(t.config.Link); err != nil {
-		return nil, err
 	}
 
 	ctx, cancel := v.WhileAlive(ctx)
 	defer cancel()
 	err = begin(ctx, v, vmm.Config{
-		Machine: t.config.Bundle.Machine, Dir: v.dir, Volumes: len(t.config.Volumes), Start: v.namespace.Start, Console: v.console,
+		Machine: t.config.Bundle.Machine, Dir: v.dir, Volumes: len(t.config.Volumes), ToSave: toSave, User: v.user,
+		Start: v.cell.start, OpenTap: v.namespace.OpenTap, Warn: t.warnOnce, Console: v.throttle.to(v.console),
 	})
 	if err != nil && v.life.Err() != nil {
 		err = context.Cause(v.life)
@@ -139,17 +164,15 @@ func (v *VM) startRelay() {
 	}
 }
 
-// attach connects to the agent and sets the guest's clock.
+// attach connects to the agent.
 func (v *VM) attach(ctx context.Context, output Output) error {
 	conn, err := v.namespace.Dial(ctx, agent.Port)
 	if err == nil {
-		v.agent, err = agent.Attach(conn, v.token, io.MultiWriter(v.output, output.Stdout), io.MultiWriter(v.output, output.Stderr))
+		v.agent, err = agent.Attach(conn, v.token, v.throttle.to(v.output, output.Stdout), v.throttle.to(v.output, output.Stderr))
 	}
 	if err != nil {
 		return v.withConsole(fmt.Errorf("reaching the guest's agent: %w", err))
 	}
 	go v.watchAgent()
-	return v.explain(ctx, v.agent.SetClock(ctx))
+	return nil
 }
-
-func (v *VM) path(name string) string { return filepath.Join(v.dir, name) }

@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,10 +23,13 @@ import (
 	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/kernel"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 	"github.com/openenvvm/openenvvm/internal/volume"
 	"github.com/openenvvm/openenvvm/internal/workdir"
 )
+
+const cachePart, workPrefix = "vms", "run-"
 
 // Config is what the VMs of a template have in common.
 type Config struct {
@@ -46,9 +51,14 @@ type Template struct {
 	// disk, so it must get the same one even if convert replaces the package.
 	files map[string]*os.File
 	work  *workdir.Dir
+	// disks has the path of each disk that the VMs share, by its name in their folders.
+	disks  map[string]string
+	staged *snapshot.Snapshot
 
 	// kernelUnfit says that the kernel of a package of format 1.0 did not boot.
 	kernelUnfit atomic.Bool
+
+	unbounded sync.Once
 
 	mu     sync.Mutex
 	warned map[string]bool
@@ -64,9 +74,12 @@ func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	if t.files, err = pkg.OpenVerified(ctx); err != nil {
 		return nil, err
 	}
-	dir, err := cache.Dir("vms")
+	dir, err := cache.Dir(cachePart)
 	if err == nil {
-		t.work, err = workdir.New(dir, "run-")
+		t.work, err = workdir.New(dir, workPrefix)
+	}
+	if err == nil {
+		err = t.findDisks(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
@@ -74,16 +87,31 @@ func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	return t, nil
 }
 
+// Sweep removes the folders of processes that have died.
+func Sweep() error {
+	dir, err := cache.Dir(cachePart)
+	if err == nil {
+		workdir.Sweep(dir, workPrefix)
+	}
+	return err
+}
+
 // Close removes the template's folder.
 func (t *Template) Close() (err error) {
 	for _, file := range t.files {
 		err = errors.Join(err, file.Close())
+	}
+	if t.staged != nil {
+		err = errors.Join(err, t.staged.Close())
 	}
 	if t.work != nil {
 		err = errors.Join(err, t.work.Remove())
 	}
 	return err
 }
+
+// Dir returns the folder that is this template's while it is open.
+func (t *Template) Dir() string { return t.work.Path }
 
 // TempDir makes a folder in the cache that goes with the template at the latest.
 func (t *Template) TempDir(prefix string) (string, error) { return os.MkdirTemp(t.work.Path, prefix) }
@@ -132,6 +160,15 @@ func (t *Template) spec() agent.Spec {
 // Fit has a digest of each thing whose change would make a snapshot wrong, under a name that a user knows it by.
 type Fit map[string]string
 
+// Changes says how f differs from an earlier fit, if it does.
+func (f Fit) Changes(earlier Fit) string {
+	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(part string) bool { return f[part] == earlier[part] })
+	if len(changed) == 0 {
+		return ""
+	}
+	return "there has been a change to " + strings.Join(changed, " and ")
+}
+
 // Fit returns what this template's snapshots depend on.
 func (t *Template) Fit() (Fit, error) {
 	init, err := kernel.InitIdentity()
@@ -148,7 +185,7 @@ func (t *Template) Fit() (Fit, error) {
 		volumes = append(volumes, disk.Key)
 	}
 	return Fit{
-		"the VMM":           cache.Key(c.VMM.Name(), c.VMM.Identity()),
+		"the VMM":           cache.Key(c.VMM.Name(), c.VMM.Identity(), c.VMM.Jail().OwnUser),
 		"the host's CPU":    cache.Key(cpuIdentity()),
 		"the host's kernel": cache.Key(host.Release, host.Version),
 		"openenvvm":         init,
@@ -156,6 +193,16 @@ func (t *Template) Fit() (Fit, error) {
 		"the volumes":       cache.Key(volumes),
 		"the options":       cache.Key(t.spec(), c.Egress, c.DiskSize),
 	}, nil
+}
+
+// CPUName returns what the host's CPU calls itself.
+func CPUName() string {
+	for _, line := range cpuIdentity() {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
+			return strings.TrimSpace(value)
+		}
+	}
+	return runtime.GOARCH
 }
 
 // cpuIdentity describes the first CPU. Reading them all is slow on a large host.

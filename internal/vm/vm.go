@@ -9,13 +9,12 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -26,14 +25,17 @@ type Output struct{ Stdout, Stderr io.Writer }
 // VM is a running guest. Its owner closes it.
 type VM struct {
 	template *Template
-	dir      string
 	token    string
 	// server is where the guest's server listens, once that is known.
 	server netip.AddrPort
 	// warnings are what is amiss with the guest, and so with any clone of it.
 	warnings []string
 
-	namespace *network.Namespace
+	// toInit is how long the kernel of a booted VM took to start its init.
+	toInit time.Duration
+
+	cell
+	throttle  throttle
 	machine   vmm.Machine
 	agent     *agent.Client
 	inherited net.Conn
@@ -41,9 +43,10 @@ type VM struct {
 	output    *terminal.Tail
 
 	// life ends, with an [*ExitError] or what broke, when the guest does.
-	life    context.Context
-	end     context.CancelCauseFunc
-	closing sync.Once
+	life      context.Context
+	end       context.CancelCauseFunc
+	closing   sync.Once
+	capturing sync.Mutex
 }
 
 // Life returns a context that ends when the guest does. Its cause is an
@@ -111,6 +114,18 @@ func (v *VM) DialAddress(ctx context.Context, address netip.AddrPort) (net.Conn,
 	return conn, nil
 }
 
+// Open starts a task in the guest. The caller closes the connection, which carries the task's frames.
+func (v *VM) Open(ctx context.Context, task agent.Task) (net.Conn, error) {
+	conn, err := v.namespace.Dial(ctx, agent.Port)
+	if err != nil {
+		return nil, err
+	}
+	if err := agent.Begin(conn, v.token, task); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
 // Inherited returns the connection that was open when this VM's parent was captured, or nil.
 func (v *VM) Inherited() net.Conn { return v.inherited }
 
@@ -136,6 +151,9 @@ func (v *VM) Stop(ctx context.Context) {
 	}
 }
 
+// Kill ends the VM's life with a cause. The VM must still be closed.
+func (v *VM) Kill(cause error) { v.end(cause) }
+
 // Close destroys the VM at once, with its network and its files.
 func (v *VM) Close() (err error) {
 	v.closing.Do(func() {
@@ -149,10 +167,7 @@ func (v *VM) Close() (err error) {
 		if v.inherited != nil {
 			_ = v.inherited.Close()
 		}
-		if v.namespace != nil {
-			v.namespace.Close()
-		}
-		err = os.RemoveAll(v.dir)
+		err = v.close()
 	})
 	return err
 }

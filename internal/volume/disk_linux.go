@@ -45,6 +45,7 @@ func (v Volume) Open(ctx context.Context, log logrus.FieldLogger) (Disk, error) 
 	d := Disk{Target: v.Target, Key: "volume-" + cache.Key(rootfs.Revision, listing.Sum(nil))}
 	if err == nil {
 		d.Snapshot, err = snapshot.Open(ctx, d.Key, snapshot.Builder{
+			Label:   v.Source,
 			Waiting: func() { log.Infof("Waiting for another process, which is storing %s", v.Source) },
 			Build: func(dir string) error {
 				log.Infof("Storing %s as a disk; later runs reuse it until it changes", v.Source)

@@ -23,7 +23,7 @@ type Dir struct {
 // New makes a folder in parent whose name starts with prefix, after removing
 // any such folder whose owner has died.
 func New(parent, prefix string) (*Dir, error) {
-	sweep(parent, prefix)
+	Sweep(parent, prefix)
 	// Another process may sweep the folder away before it is locked.
 	for range 10 {
 		path, err := os.MkdirTemp(parent, prefix)
@@ -60,7 +60,8 @@ func claim(path string) (*Dir, error) {
 	return &Dir{Path: path, lock: lock}, nil
 }
 
-func sweep(parent, prefix string) {
+// Sweep removes the folders in parent whose names start with prefix, and whose owners have died.
+func Sweep(parent, prefix string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		suffix, ours := strings.CutPrefix(entry.Name(), prefix)

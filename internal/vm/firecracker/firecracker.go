@@ -31,6 +31,10 @@ type Firecracker struct {
 	vmm.Binary
 	// version runs the program once, and only if its version is needed.
 	version func() ([]int, error)
+	// jailer is nil if Firecracker runs without one.
+	jailer      *vmm.Binary
+	jail        vmm.Jail
+	checkFilter sync.Once
 }
 
 // Find looks for Firecracker where Variable says, or else on PATH.
@@ -43,7 +47,9 @@ func Find() (*Firecracker, error) {
 	case err != nil:
 		return nil, fmt.Errorf("firecracker is not on PATH; install it, or set %s", Variable)
 	}
-	return &Firecracker{binary, sync.OnceValues(func() ([]int, error) { return readVersion(binary.Path) })}, nil
+	f := &Firecracker{Binary: binary, version: sync.OnceValues(func() ([]int, error) { return readVersion(binary.Path) })}
+	f.findJailer()
+	return f, nil
 }
 
 // Name implements [vmm.VMM].

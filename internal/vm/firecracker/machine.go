@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
-	"time"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client"
@@ -20,8 +18,6 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
-
-const socketFile = "api.sock"
 
 // machine is a [vmm.Machine].
 type machine struct {
@@ -37,7 +33,7 @@ func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (
 	if err != nil {
 		return nil, err
 	}
-	process, err := f.Start(config, []string{"--api-sock", socketFile, "--level", "Error"})
+	process, err := f.launch(config, "--api-sock", socketFile, "--level", "Error")
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
@@ -48,25 +44,12 @@ func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (
 		m.Close()
 		return nil, describe(err)
 	}
+	f.checkFilter.Do(func() {
+		if hasNoFilter(m.PID()) {
+			config.Warn(f.Path + ` has an empty seccomp filter, as a build for glibc does; run "openenvvm doctor --install" for a release`)
+		}
+	})
 	return m, nil
-}
-
-// dial waits for the socket, which appears a millisecond or so after the process.
-func (m *machine) dial(ctx context.Context, _, _ string) (net.Conn, error) {
-	// Going through the folder's descriptor keeps the path within a socket's 107 bytes.
-	path := fmt.Sprintf("/proc/self/fd/%d/%s", m.dir.Fd(), socketFile)
-	for pause := 100 * time.Microsecond; ; pause = min(pause*5/4, 20*time.Millisecond) {
-		if conn, err := (&net.Dialer{}).DialContext(ctx, "unix", path); err == nil {
-			return conn, nil
-		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-m.Exited():
-			return nil, errors.New("it has exited")
-		case <-time.After(pause):
-		}
-	}
 }
 
 func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, models.VMStatePaused) }
@@ -89,7 +72,7 @@ func (m *machine) Save(ctx context.Context) error {
 // away, since they are only those since the last one.
 func (m *machine) SaveDevices(ctx context.Context) error {
 	const pagesFile = "dirty"
-	if err := m.engine.require(forkVersion, "it reads a clone's memory before that can be written"); err != nil {
+	if _, err := m.engine.CheckForks(); err != nil {
 		return err
 	}
 	defer os.Remove(filepath.Join(m.dir.Name(), pagesFile))

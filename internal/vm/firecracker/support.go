@@ -24,6 +24,15 @@ func (f *Firecracker) CheckVersion() error {
 	return f.require(bootVersion, "the guest's kernel finds its disks through ACPI")
 }
 
+// CheckForks returns the version, or reports one that is too old to fork.
+func (f *Firecracker) CheckForks() (version string, err error) {
+	if err := f.require(forkVersion, "it reads a clone's memory before that can be written, so it cannot fork"); err != nil {
+		return "", err
+	}
+	found, _ := f.version()
+	return fmt.Sprintf("%d.%d", found[0], found[1]), nil
+}
+
 func (f *Firecracker) require(least []int, reason string) error {
 	version, err := f.version()
 	if err == nil && slices.Compare(version, least) < 0 {

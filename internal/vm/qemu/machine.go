@@ -53,7 +53,7 @@ func (m *machine) load(ctx context.Context) error {
 
 // migrate moves the state of the devices to or from the state file.
 func (m *machine) migrate(ctx context.Context, command string, openFlags int) error {
-	state, err := os.OpenFile(filepath.Join(m.dir, vmm.StateFile), openFlags, 0o600)
+	state, err := os.OpenFile(filepath.Join(m.dir, vmm.StateFile), openFlags|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return err
 	}
@@ -88,5 +88,8 @@ func reserveMemory(config vmm.Config) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(file.Truncate(int64(config.MemoryMiB)<<20), file.Close())
+	if config.User != 0 {
+		err = file.Chown(config.User, -1)
+	}
+	return errors.Join(err, file.Truncate(int64(config.MemoryMiB)<<20), file.Close())
 }

@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 
+	"github.com/openenvvm/openenvvm/internal/confine"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -47,6 +49,7 @@ var boards = map[string]board{
 type QEMU struct {
 	binary vmm.Binary
 	board  board
+	jail   vmm.Jail
 }
 
 // Find looks for QEMU on PATH.
@@ -60,7 +63,11 @@ func Find() (*QEMU, error) {
 		return nil, fmt.Errorf("%s is not on PATH; install QEMU, for instance with \"apt install %s\"", b.program, b.debianPackage)
 	}
 	b.cpu = cmp.Or(os.Getenv(CPUVariable), b.cpu)
-	return &QEMU{binary: binary, board: b}, nil
+	jail := vmm.Jail{OwnUser: confine.CanSwitchUser() && confine.AnyoneCanRun(binary.Path), OpensMemoryForWriting: true}
+	if os.Geteuid() == 0 && !jail.OwnUser {
+		jail.Weakness = "QEMU runs as root, as this process may not change users, or no other user may run " + binary.Path
+	}
+	return &QEMU{binary: binary, board: b, jail: jail}, nil
 }
 
 // Name implements [vmm.VMM].
@@ -68,6 +75,9 @@ func (*QEMU) Name() string { return "qemu" }
 
 // Emulated implements [vmm.VMM].
 func (*QEMU) Emulated() bool { return true }
+
+// Jail implements [vmm.VMM].
+func (q *QEMU) Jail() vmm.Jail { return q.jail }
 
 // Identity implements [vmm.VMM].
 func (q *QEMU) Identity() string { return q.binary.Identity() + q.board.cpu }
@@ -105,6 +115,7 @@ func (q *QEMU) Restore(ctx context.Context, config vmm.Config, patch func(pid in
 func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, then func(*machine) error, extra ...string) (vmm.Machine, error) {
 	args := append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-machine", q.board.machine + ",memory-backend=ram,suppress-vmdesc=on", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
 		"-smp", fmt.Sprint(config.VCPUs), "-m", fmt.Sprint(config.MemoryMiB),
 		"-object", fmt.Sprintf("%s,id=ram,size=%dM", backend, config.MemoryMiB),
@@ -112,25 +123,35 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 		// SaveDevices writes neither this section nor the description that is suppressed above.
 		"-global", "migration.send-configuration=off",
 		"-global", "virtio-mmio.force-legacy=false",
-		"-netdev", "tap,id=net,script=no,downscript=no,ifname=" + network.TapName,
+		"-netdev", "tap,id=net,fd=4",
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
 	}, extra...)
-	for i, file := range config.Disks() {
-		access := "readonly=on"
-		if file == vmm.ScratchFile {
-			access = "cache=unsafe,werror=report"
-		}
-		args = append(args,
-			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,%s,file=%s", i, access, file),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d", i))
-	}
-
 	monitor, theirs, err := newMonitor()
 	if err != nil {
 		return nil, err
 	}
-	process, err := q.binary.Start(config, args, theirs)
-	_ = theirs.Close()
+	// QEMU's user can open neither the network device nor the shared disks, so it is handed them.
+	tap, err := config.OpenTap()
+	files := []*os.File{theirs, tap}
+	for i, name := range config.Disks() {
+		source := "cache=unsafe,werror=report,file=" + name
+		if name != vmm.ScratchFile {
+			disk, openErr := os.Open(filepath.Join(config.Dir, name))
+			files, err = append(files, disk), cmp.Or(err, openErr)
+			source = fmt.Sprintf("readonly=on,file=/dev/fdset/%d", i)
+			args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%d", 2+len(files), i))
+		}
+		args = append(args,
+			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,%s", i, source),
+			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d", i))
+	}
+	var process *vmm.Process
+	if err == nil {
+		process, err = q.binary.Start(config, args, files...)
+	}
+	for _, file := range files {
+		_ = file.Close()
+	}
 	if err != nil {
 		return nil, errors.Join(err, monitor.conn.Close())
 	}

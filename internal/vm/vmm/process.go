@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 
 	"github.com/openenvvm/openenvvm/internal/cache"
 )
@@ -46,13 +45,10 @@ type Process struct {
 // Start runs the program for a machine. The files become descriptors 3 and up.
 func (b Binary) Start(config Config, args []string, files ...*os.File) (*Process, error) {
 	cmd := exec.Command(b.Path, args...)
-	cmd.Dir, cmd.ExtraFiles = config.Dir, files
+	cmd.ExtraFiles = files
 	cmd.Stdout, cmd.Stderr = config.Console, config.Console
 	// The user's variables are no business of the VMM's.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
-	// Ctrl-C must reach openenvvm alone, which then stops the guest in order.
-	// A session of its own would also be a scheduling group, in which priorities mean nothing.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := config.Start(cmd); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", b.Path, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -36,12 +37,26 @@ type VMM interface {
 	Emulated() bool
 	// Identity changes whenever snapshots from before may no longer fit.
 	Identity() string
+	Jail() Jail
 	// Boot starts a guest from the kernel in its folder.
 	Boot(ctx context.Context, config Config, kernelArgs []string) (Machine, error)
 	// Restore starts a guest from the snapshot in its folder, which it only reads.
 	// If patch is not nil, it gets the process once that has mapped the memory
 	// file privately, and before the guest runs.
 	Restore(ctx context.Context, config Config, patch func(pid int) error) (Machine, error)
+}
+
+// Jail is how a VMM's process is held in.
+type Jail struct {
+	// OwnUser says that it runs as a user who owns nothing but its folder.
+	OwnUser bool
+	// Root, if set, is where below its base folder it makes a chroot. It then
+	// starts as root, and changes its user itself.
+	Root string
+	// OpensMemoryForWriting says that it does so with a memory file that it only reads.
+	OpensMemoryForWriting bool
+	// Weakness says what is missing that could have been had.
+	Weakness string
 }
 
 // Describe names a VMM for a report.
@@ -60,8 +75,14 @@ type Config struct {
 	Volumes int
 	// ToSave says that a machine is booted in order to call Save.
 	ToSave bool
-	// Start starts the VMM's process, in the VM's network namespace.
+	// User is the id for a VMM that has one of its own.
+	User int
+	// Start starts the VMM's process in its folder and its network namespace.
 	Start func(*exec.Cmd) error
+	// OpenTap returns the network device, for a VMM whose user could not open it.
+	OpenTap func() (*os.File, error)
+	// Warn tells the user of something once.
+	Warn func(string)
 	// Console gets the guest's console and the VMM's own messages.
 	Console io.Writer
 }

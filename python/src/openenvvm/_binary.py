@@ -32,6 +32,8 @@ def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> st
     source = os.fspath(name)
     if os.path.exists(os.path.join(source, "rootfs.ext4")) or source.rstrip("/").endswith(".microvm"):
         return os.path.abspath(source)
+    if source.startswith("oci:"):
+        return source
     if os.path.isdir(source):
         source = os.path.abspath(source)
     elif not source.startswith(("docker:", "hf:", "git@")) and "://" not in source:

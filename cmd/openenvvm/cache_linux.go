@@ -1,0 +1,61 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/openenvvm/openenvvm/internal/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/postmortem"
+	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// cacheEntries returns what can be made again, and what cannot.
+func cacheEntries() (cached, saved []snapshot.Entry, err error) {
+	cached, cacheErr := snapshot.List()
+	failed, failedErr := postmortem.List()
+	for _, dir := range checkpoint.All() {
+		saved = append(saved, snapshot.Describe(dir, "checkpoint", ""))
+	}
+	for _, e := range failed {
+		saved = append(saved, snapshot.Describe(e.Dir, "failed", e.Environment))
+	}
+	return cached, saved, errors.Join(cacheErr, failedErr)
+}
+
+func listCache(asJSON bool) error {
+	cached, saved, err := cacheEntries()
+	if err != nil {
+		return err
+	} else if asJSON {
+		return printJSON(append(cached, saved...))
+	}
+	rows := [][]string{{"ID", "KIND", "OF", "SIZE", "LAST USED"}}
+	for _, e := range slices.Concat(cached, saved) {
+		used := map[bool]string{true: "in use", false: ago(e.LastUsed)}[e.InUse]
+		rows = append(rows, []string{fmt.Sprintf("%.19s", e.ID), e.Kind, e.Label, units.BytesSize(float64(e.Bytes)), used})
+	}
+	return printTable(rows)
+}
+
+func pruneCache(a *app, all bool, unused time.Duration) error {
+	entries, saved, err := cacheEntries()
+	if err != nil {
+		return err
+	}
+	if all {
+		entries = append(entries, saved...)
+	}
+	var count, bytes int64
+	for _, e := range entries {
+		if time.Since(e.LastUsed) >= unused && e.Remove() == nil {
+			count, bytes = count+1, bytes+e.Bytes
+		}
+	}
+	a.log.Infof("Removed %d entries, of %s", count, units.BytesSize(float64(bytes)))
+	return errors.Join(snapshot.Sweep(), vm.Sweep())
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/launch"
+)
+
+type execFlags struct{ interactive, tty bool }
+
+func newExecCommand(a *app) *cobra.Command {
+	var flags execFlags
+	var task agent.Task
+	cmd := &cobra.Command{
+		Use:   "exec [flags] ID COMMAND...",
+		Short: "Run a command in a VM",
+		Long: `Exec runs a command in a run's or a session's VM, as the image's user and with its
+variables, and exits with its status. For an episode that --keep-failed has kept, it
+runs in a copy of the VM, which goes when the command ends.`,
+		Example: `  sudo openenvvm exec 3f2a ps aux
+  sudo openenvvm exec -it -u root 3f2a bash`,
+		Args:              arguments(2, -1, "an id and a command"),
+		ValidArgsFunction: completeID,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if task.Command = args[1:]; args[1] == "--" {
+				task.Command = args[2:]
+			}
+			if task.Env, err = launch.Variables(nil, task.Env); err != nil {
+				return usageError(cmd, err)
+			}
+			if err := arguments(2, -1, "an id and a command")(cmd, slices.Concat(args[:1], task.Command)); err != nil {
+				return err
+			}
+			return execute(cmd.Context(), a, args[0], task, flags)
+		},
+	}
+	cmd.Flags().SetInterspersed(false) // the command's flags are its own
+	cmd.Flags().BoolVarP(&flags.interactive, "interactive", "i", false, "pass standard input on")
+	cmd.Flags().BoolVarP(&flags.tty, "tty", "t", false, "give the command a terminal")
+	cmd.Flags().StringArrayVarP(&task.Env, "env", "e", nil, "set a variable: `K=V`, or K to take it from the environment")
+	cmd.Flags().StringVarP(&task.User, "user", "u", "", "run it as this `USER[:GROUP]`")
+	cmd.Flags().StringVarP(&task.WorkingDir, "workdir", "w", "", "run it in this `folder`")
+	return cmd
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/control"
+	"github.com/openenvvm/openenvvm/internal/postmortem"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+// item is something that runs, or else an episode that was kept.
+type item struct {
+	control.Live
+	kept *postmortem.Episode
+}
+
+// items lists a session that failed and was kept only as kept, since that is where its VM is.
+func items(ctx context.Context, withKept bool) (all []item, err error) {
+	live, err := control.List(ctx)
+	var kept []postmortem.Episode
+	if err == nil && withKept {
+		kept, err = postmortem.List()
+	}
+	for _, l := range live {
+		if l.State != "failed" || !slices.ContainsFunc(kept, func(e postmortem.Episode) bool { return e.ID == l.ID }) {
+			all = append(all, item{Live: l})
+		}
+	}
+	for _, e := range kept {
+		it := item{kept: &e}
+		it.Item = control.Item{ID: e.ID, Kind: control.Failed, Environment: e.Environment, Package: e.Options.Package, State: "saved", Created: e.Failed, Cause: e.Cause}
+		if e.Unsaved != "" {
+			it.State = "logs only"
+		}
+		// A session that a reset has mended still has its id.
+		if slices.ContainsFunc(all, func(other item) bool { return other.ID == e.ID }) {
+			it.ID = "failed-" + e.ID
+		}
+		all = append(all, it)
+	}
+	return all, err
+}
+
+func findItem(ctx context.Context, id string) (item, error) {
+	all, err := items(ctx, true)
+	all = slices.DeleteFunc(all, func(it item) bool { return id == "" || !strings.HasPrefix(it.ID, id) })
+	switch {
+	case err != nil:
+		return item{}, err
+	case len(all) > 1:
+		return item{}, fmt.Errorf("%d ids start with %q; give more of it", len(all), id)
+	case len(all) == 0:
+		return item{}, fmt.Errorf(`no id starts with %q; "openenvvm ps -a" lists them, for the user who started them`, id)
+	}
+	return all[0], nil
+}
+
+func itemIDs(ctx context.Context) (ids []string) {
+	all, _ := items(ctx, true)
+	for _, it := range all {
+		ids = append(ids, it.ID)
+	}
+	return ids
+}
+
+func listItems(ctx context.Context, withKept, quiet, asJSON bool) error {
+	all, err := items(ctx, withKept)
+	if err != nil {
+		return err
+	}
+	plain, ids, rows := []control.Item{}, [][]string{}, [][]string{{"ID", "KIND", "ENVIRONMENT", "STATE", "CREATED", "URL OR CAUSE"}}
+	for _, it := range all {
+		cause, _, _ := strings.Cut(it.Cause, "\n")
+		plain, ids = append(plain, it.Item), append(ids, []string{it.ID})
+		rows = append(rows, []string{fmt.Sprintf("%.19s", it.ID), string(it.Kind), it.Environment, it.State, ago(it.Created), fmt.Sprintf("%s%.80s", it.URL, cause)})
+	}
+	if asJSON {
+		return printJSON(plain)
+	} else if quiet {
+		return printTable(ids)
+	}
+	return printTable(rows)
+}
+
+func showLogs(ctx context.Context, id string, flags logsFlags) error {
+	it, err := findItem(ctx, id)
+	if err != nil {
+		return err
+	}
+	tail := flags.tail
+	show := func(entries []terminal.Entry) {
+		if tail >= 0 {
+			entries, tail = entries[max(len(entries)-tail, 0):], -1
+		}
+		for _, entry := range entries {
+			if flags.timestamps {
+				entry.Text = entry.Time.UTC().Format(time.RFC3339Nano) + " " + entry.Text
+			}
+			if _, err := fmt.Fprintln(map[bool]*os.File{false: os.Stdout, true: os.Stderr}[entry.Stderr], entry.Text); err != nil {
+				os.Exit(0) // as when piped to head; nothing here needs tidying
+			}
+		}
+	}
+	if it.kept != nil {
+		show(it.kept.Output)
+		return nil
+	}
+	return it.Logs(ctx, flags.follow, show)
+}
+
+func stopItem(ctx context.Context, id string, grace time.Duration) error {
+	it, err := findItem(ctx, id)
+	if err != nil {
+		return err
+	} else if it.kept != nil {
+		return errors.New(id + ` has ended already; "openenvvm cache prune --all" removes what was kept of it`)
+	}
+	return it.Stop(ctx, grace)
+}

@@ -1,0 +1,20 @@
+//go:build manual
+
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra/doc"
+)
+
+// With this tag the program writes its man pages into a folder, and does nothing
+// else. The libraries for that so stay out of every guest's init.
+func init() {
+	root := newRootCommand(&app{})
+	root.DisableAutoGenTag = true
+	if err := doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "openenvvm", Manual: "openenvvm"}, os.Args[1]); err != nil {
+		panic(err)
+	}
+	os.Exit(0)
+}

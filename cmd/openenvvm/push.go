@@ -1,0 +1,29 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/openenvvm/openenvvm/internal/registry"
+)
+
+func newPushCommand(a *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "push PACKAGE REF",
+		Short:   "Store a package in an OCI registry",
+		Long:    "Push uses Docker's credentials, and prints the package's reference by digest.",
+		Example: "  openenvvm push echo.microvm registry.example/envs/echo:1",
+		Args:    arguments(2, 2, "a package and a reference"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.printReference(registry.Push(cmd.Context(), args[0], args[1], a.transferProgress()))
+		},
+	}
+}
+
+func (a *app) printReference(reference string, err error) error {
+	if a.screen.SetStatus(""); err == nil {
+		_, err = fmt.Println(reference)
+	}
+	return err
+}

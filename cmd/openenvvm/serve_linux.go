@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/control"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+// service is what run and pool have in common: a port, a launcher, and a line in ps.
+type service struct {
+	*app
+	listener net.Listener
+	launcher *launch.Launcher
+	item     control.Item
+	journal  terminal.Journal
+}
+
+// serve opens a service for the time of body.
+func serve(ctx context.Context, a *app, kind control.Kind, address listenAddress, keepAlive net.KeepAliveConfig, options launch.Options, body func(*service) error) (err error) {
+	s, id := &service{app: a}, make([]byte, 6)
+	rand.Read(id)
+	s.item = control.Item{ID: hex.EncodeToString(id), Kind: kind, Created: time.Now(), PID: os.Getpid()}
+	if s.listener, err = address.listen(keepAlive); err != nil {
+		return err
+	}
+	defer s.listener.Close()
+	if s.launcher, err = launch.New(ctx, options); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.launcher.Close()) }()
+	s.item.Environment, s.item.Package, s.item.URL = s.launcher.Bundle.Metadata.EnvName, s.launcher.Bundle.Dir, "http://"+s.listener.Addr().String()
+	return body(s)
+}
+
+// target is the service as an operator reaches it. Stop does what two signals would.
+func (s *service) target(state string) control.Target {
+	t := control.Target{Item: s.item, Journal: &s.journal, Life: context.Background(), Stop: func(grace time.Duration) {
+		s.stop(stopSignal(syscall.SIGTERM))
+		time.AfterFunc(grace, func() { s.rush(stopSignal(syscall.SIGTERM)) })
+	}}
+	t.State = state
+	return t
+}
+
+// announce writes the line that programs wait for.
+func (s *service) announce(more string) {
+	s.log.Infof("Serving %s at %s (%s, ready in %.2fs)%s", s.item.Environment, s.item.URL, s.launcher.VMM.Name(), time.Since(s.item.Created).Seconds(), more)
+}
+
+// output shows and records a line of a guest. Only a pool names the session.
+func (s *service) output(session string, stderr bool, line string) {
+	labelled := line
+	if session != "" {
+		labelled = "[session=" + session + "] " + line
+	}
+	s.journal.Add(stderr, labelled)
+	if s.logFormat == "json" {
+		labelled = guestLineJSON(session, stderr, line)
+	}
+	to := map[bool]*os.File{false: os.Stdout, true: os.Stderr}[stderr]
+	_, _ = s.screen.Beside(to).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
+}

@@ -1,0 +1,191 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/registry"
+	"github.com/openenvvm/openenvvm/internal/source"
+	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+// slowSample is the time past which a row is not sampled again.
+const slowSample = 30 * time.Second
+
+var silent = vm.Output{Stdout: io.Discard, Stderr: io.Discard}
+
+// Run measures each target: a package, or a source that it converts. After an error it returns what it has.
+func Run(ctx context.Context, targets []string, options Options) (Report, error) {
+	report := Report{Version: Version, Tool: options.Tool, CPU: vm.CPUName(), CPUs: runtime.NumCPU(), Results: []Result{}}
+	if err := network.Check(); err != nil {
+		return report, err
+	}
+	for _, target := range targets {
+		s := &subject{Options: options, notes: []string{}}
+		s.Convert.Log = s.Launch.Log
+		if err := errors.Join(s.measure(ctx, target), s.close()); err != nil {
+			return report, fmt.Errorf("%s: %w", source.Redact(target), err)
+		}
+		result := Result{Name: s.launcher.Bundle.Metadata.EnvName, Notes: s.notes, Rows: s.samples.rows()}
+		result.Ratios = result.ratios()
+		report.VMM, report.Emulated, report.Results = s.launcher.VMM.Name(), s.launcher.VMM.Emulated(), append(report.Results, result)
+	}
+	return report, nil
+}
+
+// subject is the measuring of one environment.
+type subject struct {
+	Options
+	launcher *launch.Launcher
+	profile  episode.Profile
+	plan     episode.Plan
+	// pool has no standby, and holds the live episodes. stocked has one VM standing by.
+	pool, stocked *served
+	// engine is nil if there are no rows for containers.
+	engine  *docker.Engine
+	running *container
+	port    uint16
+	// otherKernel is the folder of the default kernel, if the package has another.
+	otherKernel string
+
+	// live is the level being measured, and the others the episodes that make it up.
+	live                    int
+	liveVMs, liveContainers int
+
+	samples samples
+	notes   []string
+	undo    []func() error
+}
+
+func (s *subject) close() (err error) {
+	for _, undo := range slices.Backward(s.undo) {
+		err = errors.Join(err, undo())
+	}
+	return err
+}
+
+func (s *subject) skips(part string) bool { return slices.Contains(s.Skip, part) }
+
+func (s *subject) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.notes, text) {
+		s.notes = append(s.notes, text)
+	}
+}
+
+func (s *subject) record(m measure, row string, value float64) {
+	s.samples.add(cell{m, row, s.live}, value)
+}
+
+func (s *subject) recordTime(m measure, row string, took time.Duration) {
+	s.record(m, row, took.Seconds()*1000)
+}
+
+func (s *subject) measure(ctx context.Context, target string) error {
+	for _, prepare := range []func(context.Context) error{
+		func(ctx context.Context) error { return s.obtain(ctx, target) }, s.warm, s.startPools, s.findDocker, s.findKernel,
+	} {
+		if err := prepare(ctx); err != nil {
+			return err
+		}
+	}
+	for _, s.live = range s.Live {
+		if full, err := s.fill(ctx); err != nil {
+			return err
+		} else if full {
+			s.note("Nothing was measured at %d live episodes or more, as the pool had no room for them.", s.live)
+			break
+		}
+		s.Launch.Log.Infof("Measuring with %d live", s.live)
+		if err := s.interleave(ctx); err != nil {
+			return err
+		}
+	}
+	if len(s.samples.order) == 0 {
+		return errors.New("the pool has no room for that many; lower --live")
+	}
+	return nil
+}
+
+// interleave takes one sample of each row in turn, so that a change in the machine's speed falls on all alike.
+func (s *subject) interleave(ctx context.Context) error {
+	trials := s.trials()
+	for range s.Runs {
+		for i, trial := range trials {
+			if trial == nil {
+				continue
+			}
+			began := time.Now()
+			if err := cmp.Or(trial(ctx), s.settle(ctx)); err != nil {
+				return err
+			}
+			if time.Since(began) > slowSample {
+				trials[i] = nil
+			}
+		}
+	}
+	return nil
+}
+
+func (s *subject) obtain(ctx context.Context, target string) (err error) {
+	if s.Launch.Package = target; !registry.IsPackage(target) {
+		dir, err := cache.Dir("packages")
+		if err != nil {
+			return err
+		}
+		work, err := workdir.New(dir, "bench-")
+		if err != nil {
+			return err
+		}
+		s.undo, s.Launch.Package = append(s.undo, work.Remove), filepath.Join(work.Path, "package")
+		options := s.Convert
+		options.Source, options.Output, options.Progress = target, s.Launch.Package, convert.LogProgress{Log: s.Launch.Log}
+		if _, err := convert.Convert(ctx, options); err != nil {
+			return err
+		}
+	}
+	if s.launcher, err = launch.New(ctx, s.Launch); err == nil {
+		s.undo = append(s.undo, s.launcher.Close)
+	}
+	return err
+}
+
+// warm takes the snapshot, and learns how to play.
+func (s *subject) warm(ctx context.Context) error {
+	guest, err := s.launcher.First(ctx, silent)
+	if err != nil {
+		return err
+	}
+	defer guest.Close()
+	client := openenv.NewDialClient(guest.Dial)
+	defer client.Close()
+	if s.plan = episode.NewPlan(s.Actions, s.launcher.Bundle.Metadata.Probe); s.Reset != nil {
+		s.plan.Reset = s.Reset
+	}
+	s.port = guest.Server().Port()
+	s.profile, err = episode.Discover(ctx, serverOf(client))
+	return err
+}
+
+func (s *subject) findKernel(ctx context.Context) (err error) {
+	if !s.skips("kernel") {
+		if s.otherKernel, err = s.Convert.OtherKernel(ctx, s.launcher.Bundle); err != nil {
+			s.note("The default kernel was not measured: %v", err)
+		}
+	}
+	return context.Cause(ctx)
+}

@@ -1,0 +1,126 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+)
+
+// knockInterval is how often a container that is starting is tried. It gives no sign when it listens.
+const knockInterval = 10 * time.Millisecond
+
+type container struct {
+	*docker.Container
+	server netip.AddrPort
+}
+
+func (c *container) client() *openenv.Client {
+	return openenv.NewDialClient(func(ctx context.Context) (net.Conn, error) { return c.Dial(ctx, c.server) })
+}
+
+// findDocker starts the container that is always running, if there can be one.
+func (s *subject) findDocker(ctx context.Context) error {
+	if s.skips("docker") {
+		return nil
+	}
+	engine, err := docker.Connect(ctx)
+	if err != nil {
+		s.note("There are no rows for containers: %v", err)
+		return context.Cause(ctx)
+	}
+	s.undo = append(s.undo, engine.Close)
+	started, err := s.launcher.StartContainer(ctx, engine)
+	if err == nil {
+		s.undo = append(s.undo, started.Close)
+		var client *openenv.Client
+		if client, err = s.launcher.AwaitContainer(ctx, started, s.port); err == nil {
+			client.Close()
+		}
+	}
+	if errors.Is(err, launch.ErrNoContainer) {
+		s.note("There are no rows for containers: %v", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	s.engine, s.running = engine, &container{Container: started}
+	for _, listener := range started.Listeners() {
+		if listener.Port() == s.port {
+			s.running.server = listener
+		}
+	}
+	return nil
+}
+
+// startContainer returns once the server listens, and says how long the engine alone took. The caller closes the container.
+func (s *subject) startContainer(ctx context.Context) (c *container, engineTook time.Duration, err error) {
+	began := time.Now()
+	c = &container{server: s.running.server}
+	if c.Container, err = s.launcher.StartContainer(ctx, s.engine); err != nil {
+		return nil, 0, err
+	}
+	engineTook = time.Since(began)
+	for {
+		if conn, err := c.Dial(ctx, c.server); err == nil {
+			return c, engineTook, conn.Close()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, 0, errors.Join(context.Cause(ctx), c.Close())
+		case <-c.Life().Done():
+			return nil, 0, errors.Join(context.Cause(c.Life()), c.Close())
+		case <-time.After(knockInterval):
+		}
+	}
+}
+
+// fill adds idle episodes of both kinds, until with the one that is measured there are as many as the level says.
+func (s *subject) fill(ctx context.Context) (full bool, err error) {
+	var refused atomic.Bool
+	err = atOnce(ctx, s.live-1-s.liveVMs, func(ctx context.Context) error {
+		full, err := s.addLiveVM(ctx)
+		refused.CompareAndSwap(false, full)
+		return err
+	})
+	if s.liveVMs = s.live - 1; err != nil || refused.Load() || s.engine == nil {
+		return refused.Load(), err
+	}
+	fitting := s.liveContainers + int(memory.Available()/2/max(s.running.PrivateMemory(), 1))
+	wanted := min(s.live-1, s.MaxContainers, fitting)
+	if wanted < s.live-1 {
+		s.note("At %d live there were %d idle containers, as --max-containers or memory allowed.", s.live, wanted)
+	}
+	started := make(chan *container, max(wanted, 0))
+	err = atOnce(ctx, wanted-s.liveContainers, func(ctx context.Context) error {
+		c, _, err := s.startContainer(ctx)
+		if err == nil {
+			started <- c
+		}
+		return err
+	})
+	for close(started); len(started) > 0; s.liveContainers++ {
+		s.undo = append(s.undo, (<-started).Close)
+	}
+	return false, err
+}
+
+// atOnce does work a number of times, on every CPU.
+func atOnce(ctx context.Context, times int, work func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.NumCPU())
+	for range times {
+		group.Go(func() error { return work(ctx) })
+	}
+	return group.Wait()
+}

@@ -1,0 +1,32 @@
+// Package bench times an environment from outside, as a client does: in Docker,
+// in VMs, and on the bare VMM. docs/performance.md gives the method.
+package bench
+
+import (
+	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+)
+
+// Parts are what can be left out of a run, as they take long or need Docker.
+var Parts = []string{"docker", "cold", "kernel", "episodes"}
+
+// Options says what to measure.
+type Options struct {
+	Convert convert.Options
+	Launch  launch.Options
+	// RunFlags give run and pool the launch options, but for the variables and the command.
+	RunFlags []string
+	// Actions, if there are any, are played in turn. Reset has each reset's arguments.
+	Actions []any
+	Reset   openenv.Object
+
+	// Runs is how many samples each row gets, and Live the numbers of live episodes to measure at.
+	Runs int
+	Live []int
+	// MaxContainers bounds the idle containers that stand for live episodes. Memory does too.
+	MaxContainers int
+	Skip          []string
+	// Tool is recorded in the report.
+	Tool string
+}

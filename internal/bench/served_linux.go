@@ -1,0 +1,154 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+var serving = regexp.MustCompile(`^Serving .* at (http://\S+) \(`)
+
+// served is a run or a pool: this program, started as a user would.
+type served struct {
+	url    string
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+// serve returns once the command says that it serves. The caller stops it.
+func (s *subject) serve(ctx context.Context, verb string, flags ...string) (*served, error) {
+	// A pipe keeps the variables out of the process list.
+	variables, feed, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer variables.Close()
+	go func() {
+		defer feed.Close()
+		for _, entry := range s.Launch.Env {
+			name, value, _ := strings.Cut(entry, "=")
+			fmt.Fprintf(feed, "%s=\"%s\"\n", name, strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value))
+		}
+	}()
+	args := slices.Concat([]string{verb, s.launcher.Bundle.Dir, "--attached", "--port", "0", "--env-file", "/proc/self/fd/3"}, flags, s.RunFlags, []string{"--"}, s.Launch.Command)
+	p := &served{cmd: exec.Command("/proc/self/exe", args...), exited: make(chan struct{})}
+	tail, url := terminal.NewTail(10), make(chan string, 1)
+	p.cmd.Args[0], p.cmd.ExtraFiles, p.cmd.Env = "openenvvm", []*os.File{variables}, append(os.Environ(), "OPENENVVM_TOKEN=")
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.cmd.Stderr = terminal.NewLines(func(line string) {
+		if match := serving.FindStringSubmatch(line); match != nil && len(url) == 0 {
+			url <- match[1]
+		}
+		fmt.Fprintln(tail, line)
+	})
+	if _, err = p.cmd.StdinPipe(); err == nil {
+		err = p.cmd.Start()
+	}
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(p.exited)
+		_ = p.cmd.Wait() // its output says why
+	}()
+	select {
+	case p.url = <-url:
+		return p, nil
+	case <-p.exited:
+		return nil, fmt.Errorf("%s exited%s", verb, terminal.Quote("It said", tail.String()))
+	case <-ctx.Done():
+		return nil, errors.Join(context.Cause(ctx), p.stop())
+	}
+}
+
+// stop sends two signals, the second of which cuts any grace short.
+func (p *served) stop() error {
+	_, _ = p.cmd.Process.Signal(syscall.SIGTERM), p.cmd.Process.Signal(syscall.SIGINT)
+	<-p.exited
+	return nil
+}
+
+func (p *served) client() *openenv.Client { return openenv.NewClient(p.url) }
+
+// call makes a request of a pool's API.
+func call[T any](ctx context.Context, p *served, method, path string) (answer T, err error) {
+	client := p.client()
+	defer client.Close()
+	reply, err := serverOf(client).Request(ctx, method, "/_vm"+path, nil)
+	if text, _ := json.Marshal(reply); err == nil && method != http.MethodDelete {
+		err = json.Unmarshal(text, &answer)
+	}
+	return answer, err
+}
+
+// session is a pool's.
+type session struct {
+	ID, URL string
+	PID     int
+}
+
+func (p *served) create(ctx context.Context) (session, error) {
+	return call[session](ctx, p, http.MethodPost, "/sessions")
+}
+
+func (p *served) remove(ctx context.Context, s session) {
+	_, _ = call[any](ctx, p, http.MethodDelete, "/sessions/"+s.ID) // settle notices if it stays
+}
+
+func (s *subject) startPools(ctx context.Context) (err error) {
+	for size, into := range []**served{&s.pool, &s.stocked} {
+		if *into, err = s.serve(ctx, "pool", "--size", fmt.Sprint(size), "--idle-timeout", "24h", "--queue-timeout", "0"); err != nil {
+			return err
+		}
+		s.undo = append(s.undo, (*into).stop)
+	}
+	// Even a pool with no standby starts one VM, to be sure that it can.
+	first, err := s.pool.create(ctx)
+	s.pool.remove(ctx, first)
+	return cmp.Or(err, s.settle(ctx))
+}
+
+// settle waits until the pools have done what the last trial left them, so that the next has the machine.
+func (s *subject) settle(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errors.New("the pool did not come to rest"))
+	defer cancel()
+	for {
+		held, err := call[pool.Status](ctx, s.pool, http.MethodGet, "/status")
+		stocked, stockedErr := call[pool.Status](ctx, s.stocked, http.MethodGet, "/status")
+		if err = cmp.Or(err, stockedErr); err != nil || held.VMs == s.liveVMs && stocked.VMs == 1 && stocked.Standby == 1 {
+			return err
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// addLiveVM resets one more session, which then stays idle. It reports a pool that has no room.
+func (s *subject) addLiveVM(ctx context.Context) (full bool, err error) {
+	created, err := s.pool.create(ctx)
+	var refusal *episode.Refusal
+	if errors.As(err, &refusal) && strings.Contains(refusal.Message, "at capacity") {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	p, err := s.join(ctx, openenv.NewClient(created.URL))
+	if err == nil {
+		p.leave(ctx) // the episode outlasts its socket
+	}
+	return false, err
+}

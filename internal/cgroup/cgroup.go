@@ -1,0 +1,140 @@
+//go:build linux
+
+// Package cgroup bounds a process's CPU time, memory and threads, on either
+// version of cgroups.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+)
+
+// prefix starts each group's name, and is followed by its owner's process id.
+const prefix = "openenvvm-"
+
+// period is the time over which a CPU quota is counted, in microseconds.
+const period = 100_000
+
+// Limits are what one group may use.
+type Limits struct {
+	CPUs, Threads int
+	MemoryBytes   int64
+}
+
+// Group is a cgroup for one process.
+type Group struct {
+	parent *Parent
+	name   string
+}
+
+var made atomic.Int64
+
+// New makes a group. The caller closes it, once its process has ended.
+func (p *Parent) New(limits Limits) (*Group, error) {
+	g := &Group{parent: p, name: fmt.Sprintf("%s%d-%d", prefix, os.Getpid(), made.Add(1))}
+	var err error
+	for _, dir := range p.distinct() {
+		// A process that had this id before may have left it.
+		if made := os.Mkdir(filepath.Join(dir, g.name), 0o755); !errors.Is(made, fs.ErrExist) {
+			err = errors.Join(err, made)
+		}
+	}
+	if err == nil && p.Unified {
+		err = errors.Join(g.set("cpu.max", fmt.Sprint(limits.CPUs*period, " ", period)), g.set("memory.max", limits.MemoryBytes), g.set("pids.max", limits.Threads))
+	} else if err == nil {
+		// Version 1 refuses a quota above that of a group further up, which then does the job.
+		if err = g.set("cpu.cfs_quota_us", limits.CPUs*period); errors.Is(err, unix.EINVAL) {
+			err = nil
+		}
+		err = errors.Join(err, g.set("memory.limit_in_bytes", limits.MemoryBytes), g.set("pids.max", limits.Threads))
+	}
+	if err != nil {
+		g.Close()
+		return nil, err
+	}
+	return g, nil
+}
+
+func (g *Group) path(file string) string {
+	controller, _, _ := strings.Cut(file, ".")
+	return filepath.Join(g.parent.dirs[controller], g.name, file)
+}
+
+func (g *Group) set(file string, value any) error { return write(g.path(file), fmt.Sprint(value)) }
+
+func write(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	return errors.Join(err, file.Close())
+}
+
+// Start starts cmd inside the group, since moving a running process stalls for
+// tens of milliseconds. The caller's goroutine must be locked to its thread.
+func (g *Group) Start(cmd *exec.Cmd) (err error) {
+	if g.parent.Unified {
+		dir, err := os.Open(filepath.Dir(g.path("cpu.max")))
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
+		return cmd.Start()
+	}
+	// A thread that moves itself takes no global lock, and its child inherits its groups.
+	for _, dir := range g.parent.distinct() {
+		if err := write(filepath.Join(dir, g.name, "tasks"), "0"); err != nil {
+			return err
+		}
+		defer write(filepath.Join(dir, "tasks"), "0") //nolint:errcheck // the thread leaves when it ends, too
+	}
+	return cmd.Start()
+}
+
+// Yield gives the group the least share of contended CPUs, or else the usual one.
+func (g *Group) Yield(least bool) {
+	file, shares := "cpu.shares", map[bool]int{true: 2, false: 1024}
+	if g.parent.Unified {
+		file, shares = "cpu.weight", map[bool]int{true: 1, false: 100}
+	}
+	_ = g.set(file, shares[least]) // the group may have just gone
+}
+
+// WasKilled reports that the kernel killed a process for being over the group's memory.
+func (g *Group) WasKilled() bool {
+	text, _ := os.ReadFile(g.path(map[bool]string{true: "memory.events", false: "memory.oom_control"}[g.parent.Unified]))
+	_, count, found := strings.Cut(string(text), "oom_kill ")
+	return found && !strings.HasPrefix(count, "0")
+}
+
+// Close removes the group. What stays is left for Sweep.
+func (g *Group) Close() {
+	for _, dir := range g.parent.distinct() {
+		_ = unix.Rmdir(filepath.Join(dir, g.name))
+	}
+}
+
+// Sweep removes the empty groups of owners that have died.
+func (p *Parent) Sweep() {
+	for _, dir := range p.distinct() {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			rest, ours := strings.CutPrefix(entry.Name(), prefix)
+			digits, _, _ := strings.Cut(rest, "-")
+			if pid, err := strconv.Atoi(digits); ours && err == nil && errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+				_ = unix.Rmdir(filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+}

@@ -1,0 +1,29 @@
+package control
+
+import "time"
+
+// Kind is what an item is.
+type Kind string
+
+// The kinds. Failed is an episode that --keep-failed has kept.
+const (
+	Run     Kind = "run"
+	Pool    Kind = "pool"
+	Session Kind = "session"
+	Failed  Kind = "failed"
+)
+
+// Item is a line of ps.
+type Item struct {
+	ID          string    `json:"id"`
+	Kind        Kind      `json:"kind"`
+	Environment string    `json:"environment"`
+	Package     string    `json:"package"`
+	State       string    `json:"state"`
+	Created     time.Time `json:"created"`
+	URL         string    `json:"url,omitempty"`
+	// PID is that of openenvvm for a run or a pool, and of the VMM for a session.
+	PID int `json:"pid,omitempty"`
+	// Cause is why an episode failed.
+	Cause string `json:"cause,omitempty"`
+}

@@ -1,0 +1,143 @@
+//go:build linux
+
+// Package control is how ps, logs, exec, cp and stop reach a running openenvvm:
+// a socket in its folder of the cache, which only its owner can enter.
+package control
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/relay"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+)
+
+const socketFile = "control.sock"
+
+// Target is something that can be operated on.
+type Target struct {
+	Item
+	Journal *terminal.Journal
+	// Life ends when no more output will come.
+	Life context.Context
+	// Open starts a task in its guest, and Stop ends it within a time.
+	Open func(context.Context, agent.Task) (net.Conn, error)
+	Stop func(grace time.Duration)
+}
+
+// A connection has one request and one reply, each a line of JSON. Then come a
+// log's entries, or a task's frames.
+type request struct {
+	Verb, ID string
+	Follow   bool
+	Task     agent.Task
+	Grace    time.Duration
+}
+
+type reply struct {
+	Error string
+	Items []Item
+}
+
+// inFolder calls use with a path to the socket in dir that is within a socket's 107 bytes.
+func inFolder(dir string, use func(path string) error) error {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketFile))
+}
+
+// Serve answers for targets on a socket in dir, until stop is called.
+func Serve(dir string, targets func() []Target) (stop func(), err error) {
+	var listener *net.UnixListener
+	err = inFolder(dir, func(path string) (err error) {
+		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err == nil {
+			listener.SetUnlinkOnClose(false) // the path is only good for now
+			_ = os.Chmod(path, 0o600)        // the folder keeps others out already
+		}
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("making the control socket: %w", err)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		relay.Serve(ctx, listener, func(conn net.Conn) { answer(ctx, conn, targets()) })
+	}()
+	return func() { cancel(); <-stopped }, nil
+}
+
+func answer(ctx context.Context, conn net.Conn, targets []Target) {
+	var r request
+	out := json.NewEncoder(conn)
+	if line, err := bufio.NewReader(conn).ReadBytes('\n'); err != nil || json.Unmarshal(line, &r) != nil {
+		return
+	}
+	at := slices.IndexFunc(targets, func(t Target) bool { return t.ID == r.ID })
+	switch {
+	case r.Verb == "list":
+		var all reply
+		for _, t := range targets {
+			all.Items = append(all.Items, t.Item)
+		}
+		_ = out.Encode(all)
+	case at < 0:
+		_ = out.Encode(reply{Error: r.ID + " has just ended"})
+	case r.Verb == "logs":
+		_ = out.Encode(reply{})
+		sendLog(conn, targets[at], r.Follow)
+	case r.Verb == "stop":
+		_ = out.Encode(reply{})
+		targets[at].Stop(r.Grace)
+		if targets[at].Kind != Session {
+			<-ctx.Done() // the connection's end tells the client that it has stopped
+		}
+	case r.Verb == "task" && targets[at].Open == nil:
+		_ = out.Encode(reply{Error: ErrNoGuest.Error()})
+	case r.Verb == "task":
+		guest, err := targets[at].Open(ctx, r.Task)
+		if err != nil {
+			_ = out.Encode(reply{Error: err.Error()})
+			return
+		}
+		// A dead guest sends no reset.
+		defer context.AfterFunc(targets[at].Life, func() { _, _ = guest.Close(), conn.Close() })()
+		defer context.AfterFunc(ctx, func() { _ = guest.Close() })()
+		_ = out.Encode(reply{})
+		relay.Join(conn, guest)
+	}
+}
+
+func sendLog(conn net.Conn, t Target, follow bool) {
+	ctx, cancel := context.WithCancel(t.Life)
+	defer cancel()
+	if !follow {
+		cancel()
+	}
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, conn) // until the client goes
+	}()
+	out := json.NewEncoder(conn)
+	t.Journal.Follow(ctx, func(entries []terminal.Entry) {
+		if out.Encode(entries) != nil {
+			cancel()
+		}
+	})
+}
+
+// ErrNoGuest is the answer of a target that has no VM to run a task in.
+var ErrNoGuest = errors.New(`it has no running VM; "openenvvm ps" lists the sessions that do`)

@@ -1,0 +1,43 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+// ownerLabel names, on each container, a host and a folder there that lasts as long as the container's owner.
+const ownerLabel = "dev.openenvvm.owner"
+
+// ownerMark returns the label's value. The first time, it removes the containers of owners that have died.
+func (e *Engine) ownerMark(ctx context.Context) (string, error) {
+	host, _ := os.Hostname()
+	e.marking.Lock()
+	defer e.marking.Unlock()
+	if e.mark == nil {
+		dir, err := cache.Dir("containers")
+		if err != nil {
+			return "", err
+		}
+		if e.mark, err = workdir.New(dir, "owner-"); err != nil {
+			return "", err
+		}
+		// What cannot be removed now is tried again by the next.
+		left, _ := e.api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", ownerLabel))})
+		for _, c := range left {
+			folder, ours := strings.CutPrefix(c.Labels[ownerLabel], host+":")
+			if _, err := os.Stat(folder); ours && strings.HasPrefix(folder, dir) && errors.Is(err, fs.ErrNotExist) {
+				_ = e.api.ContainerRemove(ctx, c.ID, container.RemoveOptions{Force: true, RemoveVolumes: true})
+			}
+		}
+	}
+	return host + ":" + e.mark.Path, nil
+}

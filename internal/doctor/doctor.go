@@ -1,0 +1,42 @@
+// Package doctor examines a machine for what VMs need, and installs Firecracker.
+package doctor
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/report"
+)
+
+// Check is one finding. It fails only if no VM can run.
+type Check struct {
+	Name    string        `json:"name"`
+	Status  report.Status `json:"status"`
+	Message string        `json:"message"`
+	Remedy  string        `json:"remedy,omitempty"`
+}
+
+// Examine runs every check.
+func Examine(ctx context.Context) []Check {
+	return append([]Check{checkDocker(ctx)}, examineHost(ctx)...)
+}
+
+func checkDocker(ctx context.Context) Check {
+	const name, remedy = "docker", "Only convert, and validate or bench of a source, need it. Install and start Docker 20.10 or later."
+	engine, err := docker.Connect(ctx)
+	if err != nil {
+		return Check{name, report.Warn, err.Error(), remedy}
+	}
+	defer engine.Close()
+	version, err := engine.Version(ctx)
+	var major int
+	if _, unreadable := fmt.Sscanf(version, "%d.", &major); err != nil || unreadable == nil && major < 20 {
+		return Check{name, report.Warn, fmt.Sprintf("the engine's version is %q, and builds need BuildKit", version), remedy}
+	}
+	return passed(name, "engine %s answers", version)
+}
+
+func passed(name, format string, args ...any) Check {
+	return Check{Name: name, Status: report.Pass, Message: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,147 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/cgroup"
+	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/vm/firecracker"
+	"github.com/openenvvm/openenvvm/internal/vm/qemu"
+)
+
+func examineHost(ctx context.Context) []Check {
+	kvm, engine := checkKVM(ctx), checkFirecracker()
+	emulator := passed("qemu", "found, for when Firecracker cannot run")
+	if found, err := qemu.Find(); err != nil && kvm.Status == report.Pass && engine[0].Status == report.Pass {
+		emulator = Check{Name: "qemu", Status: report.Skip, Message: "not found, and not needed"}
+	} else if err != nil {
+		emulator = Check{"qemu", report.Fail, err.Error(), "Install QEMU, or mend KVM and Firecracker."}
+	} else if weakness := found.Jail().Weakness; weakness != "" {
+		emulator = Check{"qemu", report.Warn, weakness, "Install QEMU where every user can run it, and see docs/security.md for the capabilities."}
+	}
+	return append(append([]Check{kvm}, engine...), emulator, checkNetwork(), checkCgroups(), checkLimits(), checkDisk())
+}
+
+func checkKVM(ctx context.Context) Check {
+	err := firecracker.CheckKVM()
+	if err == nil {
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		ran := make(chan error, 1)
+		go func() { ran <- runGuest() }()
+		select {
+		case err = <-ran:
+		case <-ctx.Done():
+			err = fmt.Errorf("a guest of a few instructions did not finish: %w", ctx.Err())
+		}
+	}
+	switch {
+	case err == nil:
+		return passed("kvm", "%s", guestRan)
+	case os.IsPermission(err):
+		return Check{"kvm", report.Warn, err.Error(), `Join its group with "sudo usermod -aG kvm $USER" and log in again, or use sudo.`}
+	}
+	return Check{"kvm", report.Warn, err.Error(), "VMs will be emulated, which is slow and no security boundary. Enable virtualisation in the firmware, or use a bare-metal or nested-virtualisation instance."}
+}
+
+func checkFirecracker() []Check {
+	const install = `Run "openenvvm doctor --install", with its folder on PATH.`
+	engine, err := firecracker.Find()
+	var version string
+	if err == nil {
+		version, err = engine.CheckForks()
+	}
+	if err != nil {
+		return []Check{{"firecracker", report.Warn, err.Error(), install}}
+	}
+	jailer := passed("jailer", "Firecracker runs in a chroot, as a user of its own")
+	if jail := engine.Jail(); jail.Weakness != "" {
+		jailer = Check{"jailer", report.Warn, jail.Weakness, install}
+	} else if !jail.OwnUser {
+		jailer = Check{Name: "jailer", Status: report.Skip, Message: "it needs root; Firecracker runs as this user"}
+	}
+	return []Check{passed("firecracker", "%s is version %s", engine.Path, version), jailer}
+}
+
+func checkNetwork() Check {
+	const name = "network"
+	if err := unix.Access(confine.TunDevice, unix.R_OK|unix.W_OK); err != nil {
+		return Check{name, report.Fail, fmt.Sprintf("%s: %v", confine.TunDevice, err), `Run "modprobe tun", pass the device to this container, or use sudo. Without root, its mode must be 0666.`}
+	}
+	link, _ := network.ParseLink(network.DefaultAddress)
+	namespace, err := network.New(link)
+	if err != nil {
+		return Check{name, report.Fail, err.Error(), "Without root, user namespaces must be allowed: see the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns."}
+	}
+	defer namespace.Close()
+	if err := namespace.Relay(network.Policy{}, nil); err != nil {
+		return Check{name, report.Warn, err.Error(), `Guests cannot connect out until "modprobe nft_chain_nat" and "modprobe nft_redir" work.`}
+	}
+	return passed(name, "a namespace with a TAP device and an egress rule can be made")
+}
+
+func checkCgroups() Check {
+	parent, err := cgroup.Find()
+	var group *cgroup.Group
+	if err == nil {
+		group, err = parent.New(cgroup.Limits{CPUs: 1, Threads: 1, MemoryBytes: 1 << 20})
+	}
+	if err != nil {
+		return Check{"cgroups", report.Warn, "VMMs will have no limits beyond their guests' size: " + err.Error(),
+			`Use sudo, or give it a group of its own: "systemd-run --user --scope -p Delegate=yes openenvvm ...", or Delegate=yes in a unit.`}
+	}
+	group.Close()
+	return passed("cgroups", "version %d bounds each VMM", map[bool]int{false: 1, true: 2}[parent.Unified])
+}
+
+func checkLimits() Check {
+	const leastDescriptors, leastMemory = 4096, 1 << 30
+	descriptors, available := network.DescriptorLimit(), memory.Available()
+	text := fmt.Sprintf("%d descriptors, and %s of free memory", descriptors, units.BytesSize(float64(available)))
+	var remedies []string
+	if descriptors < leastDescriptors {
+		remedies = append(remedies, `Each session needs 16 descriptors; raise "ulimit -Hn", or LimitNOFILE in a unit.`)
+	}
+	if available < leastMemory {
+		remedies = append(remedies, "Free some memory, or raise this container's limit.")
+	}
+	if len(remedies) > 0 {
+		return Check{"limits", report.Warn, text, strings.Join(remedies, " ")}
+	}
+	return passed("limits", "%s", text)
+}
+
+func checkDisk() Check {
+	const remedy, comfortable = `Run "openenvvm cache prune", or set OPENENVVM_CACHE to a folder on another disk.`, 5 << 30
+	var disk unix.Statfs_t
+	dir, err := cache.Dir("")
+	if err == nil {
+		err = unix.Statfs(dir, &disk)
+	}
+	if err != nil {
+		return Check{"disk", report.Fail, err.Error(), remedy}
+	}
+	free := int64(disk.Bavail) * disk.Bsize
+	text := fmt.Sprintf("%s free in %s", units.BytesSize(float64(free)), dir)
+	switch {
+	case disk.Blocks > 0 && free < vm.DiskReserve:
+		return Check{"disk", report.Fail, text, remedy}
+	case disk.Blocks > 0 && free < comfortable:
+		return Check{"disk", report.Warn, text, remedy}
+	case disk.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 && os.Geteuid() == 0:
+		return Check{"disk", report.Warn, text + ", which is mounted nodev or noexec", "The jailer's chroots are there, and need both; set OPENENVVM_CACHE to a folder on another disk."}
+	}
+	return passed("disk", "%s", text)
+}

@@ -1,0 +1,185 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/socket"
+)
+
+// maxPipelined bounds the requests that are on their way to a peer. More wait.
+const maxPipelined = 64
+
+// remote joins a client's socket to a session of a peer. It passes whole messages,
+// so that the client's socket can outlast the peer.
+type remote struct {
+	gateway *Gateway
+	request *http.Request
+	// id is that of a session which outlasts its sockets, or else empty. path is "/ws" or "/mcp".
+	id, path string
+
+	conn    *websocket.Conn
+	session string
+	events  chan remoteEvent
+	// unanswered are the requests that the peer has yet to answer.
+	unanswered []socket.Message
+	// lost, if set, is the answer to every request before the next reset.
+	lost error
+}
+
+type remoteEvent struct {
+	message socket.Message
+	err     error
+}
+
+func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer bool) error {
+	header := m.request.Header.Clone()
+	header.Del("Sec-Websocket-Extensions")
+	if offer {
+		header.Set(offerHeader, "1")
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	conn, response, err := websocket.Dial(ctx, "ws://peer"+m.request.URL.RequestURI(), &websocket.DialOptions{ //nolint:bodyclose // the library closes it
+		HTTPClient: &http.Client{Transport: m.gateway.config.Cluster.To(peer)}, HTTPHeader: header, Host: m.request.Host, Subprotocols: subprotocols(m.request),
+	})
+	if err != nil {
+		return err
+	}
+	conn.SetReadLimit(socket.MaxMessage)
+	events := make(chan remoteEvent)
+	m.conn, m.events, m.session = conn, events, response.Header.Get(sessionHeader)
+	go func() {
+		defer close(events)
+		for {
+			kind, data, err := conn.Read(context.Background())
+			if events <- (remoteEvent{socket.Message{Binary: kind == websocket.MessageBinary, Data: data}, err}); err != nil {
+				return
+			}
+		}
+	}()
+	return nil
+}
+
+func (m *remote) offer(peer netip.AddrPort) error { return m.dial(m.request.Context(), peer, true) }
+
+// connect reaches the session wherever it is now, or starts one wherever there is a place. That may be this pool.
+func (m *remote) connect(ctx context.Context) (err error) {
+	g, self := m.gateway, m.gateway.config.Cluster.Self
+	if m.id == "" {
+		if m.offer(self) == nil || g.offerToPeers(m.offer) {
+			return nil
+		}
+		// It queues at a pool that will still be there.
+		if g.isLeaving() && g.offerToPeers(func(peer netip.AddrPort) error { return m.dial(ctx, peer, false) }) {
+			return nil
+		}
+		return m.dial(ctx, self, false)
+	}
+	for _, ownerIsDown := range []bool{false, true} {
+		_, peer, failure := g.locate(ctx, m.id, ownerIsDown)
+		if failure != nil {
+			return failure
+		} else if !peer.IsValid() {
+			peer = self
+		}
+		if err = m.dial(ctx, peer, false); err == nil {
+			return nil
+		} else if !g.isGone(peer, err) {
+			break
+		}
+	}
+	return lostPeer(err)
+}
+
+func (m *remote) hangUp() {
+	if m.conn != nil {
+		_ = m.conn.CloseNow()
+		for range m.events { //nolint:revive // the reader must be let finish
+		}
+		m.conn, m.events = nil, nil
+	}
+}
+
+// serve returns why the client's socket is to be closed. Any first requests have been counted by the client's rhythm.
+func (m *remote) serve(ctx context.Context, c *client, requests <-chan socket.Message, first ...socket.Message) (err error) {
+	defer m.hangUp()
+	for err = m.send(ctx, c, first...); err == nil; {
+		incoming := requests
+		if len(m.unanswered) >= maxPipelined {
+			incoming = nil
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case request := <-incoming:
+			if c.rhythm.sent(request) {
+				m.lost = nil
+			}
+			err = m.send(ctx, c, request)
+		case event := <-m.events:
+			if event.err != nil {
+				err = m.recover(ctx, c, event.err)
+				continue
+			}
+			if len(m.unanswered) > 0 {
+				m.unanswered = m.unanswered[1:]
+			}
+			// A session with an id of its own is found again from any pool, at any time.
+			between := c.rhythm.answered(event.message) || m.id != "" && len(m.unanswered) == 0
+			err = c.reply(ctx, event.message, between && m.gateway.isLeaving())
+		}
+	}
+	return err
+}
+
+func (m *remote) send(ctx context.Context, c *client, requests ...socket.Message) error {
+	for _, request := range requests {
+		if m.conn == nil && m.lost == nil {
+			m.lost = m.connect(ctx)
+		}
+		if m.lost == nil {
+			m.unanswered = append(m.unanswered, request)
+			_ = write(ctx, m.conn, request, time.Minute) // the reader sees whatever broke
+			continue
+		}
+		parsed := openenv.ParseRequest(request.Data)
+		if parsed.Type == "close" {
+			return &socket.CloseError{}
+		}
+		refusal := socket.Message{Data: pool.ErrorReply(m.path, parsed.Call, m.lost)}
+		c.rhythm.answered(refusal)
+		if err := c.reply(ctx, refusal, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recover deals with the end of the peer's socket.
+func (m *remote) recover(ctx context.Context, c *client, cause error) error {
+	unanswered := m.unanswered
+	m.unanswered = nil
+	m.hangUp()
+	var closed websocket.CloseError
+	switch isClosed := errors.As(cause, &closed); {
+	case isClosed && closed.Code != websocket.StatusServiceRestart:
+		return &socket.CloseError{Code: int(closed.Code), Reason: closed.Reason}
+	case !isClosed:
+		if m.lost = lostPeer(fmt.Errorf("its socket broke: %w", cause)); m.path != "/ws" {
+			return m.lost // no reset can come
+		}
+	}
+	// A peer that moves its client has acted on none of these.
+	return m.send(ctx, c, unanswered...)
+}

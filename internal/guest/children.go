@@ -1,0 +1,52 @@
+//go:build linux
+
+package guest
+
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// children reaps every process that ends, as PID 1 must, and tells those who started one.
+type children struct {
+	// mu keeps a process from being reaped before it is known.
+	mu      sync.Mutex
+	started *sync.Cond
+	awaited map[int]chan<- unix.WaitStatus
+}
+
+func newChildren() *children {
+	c := &children{awaited: map[int]chan<- unix.WaitStatus{}}
+	c.started = sync.NewCond(&c.mu)
+	go c.reap()
+	return c
+}
+
+// start calls spawn, and returns where the end of its process will be told.
+func (c *children) start(spawn func() (int, error)) (pid int, _ <-chan unix.WaitStatus, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ended := make(chan unix.WaitStatus, 1)
+	if pid, err = spawn(); err == nil {
+		c.awaited[pid] = ended
+		c.started.Signal()
+	}
+	return pid, ended, err
+}
+
+func (c *children) reap() {
+	for {
+		var status unix.WaitStatus
+		pid, err := unix.Wait4(-1, &status, 0, nil)
+		c.mu.Lock()
+		if ended := c.awaited[pid]; ended != nil {
+			ended <- status
+			delete(c.awaited, pid)
+		}
+		for err == unix.ECHILD && len(c.awaited) == 0 { //nolint:errorlint // it is a bare errno
+			c.started.Wait()
+		}
+		c.mu.Unlock()
+	}
+}

@@ -1,0 +1,48 @@
+//go:build linux
+
+package pool
+
+import (
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// lowDisk is where an episode is ended. It allows for some writing before the next look.
+const lowDisk = 4 * vm.DiskReserve
+
+// findShortage returns what the host has too little of for one more VM, so that those which run are spared.
+func (p *Pool) findShortage(availableBytes, sessions int64) error {
+	open, _ := os.ReadDir("/proc/self/fd")
+	switch free, known := p.launcher.FreeDisk(); {
+	case known && free < 2*vm.DiskReserve:
+		return fmt.Errorf("the cache's disk has %d MiB left; free some, or move OPENENVVM_CACHE: %w", free>>20, unix.ENOSPC)
+	case sessions > 0 && availableBytes < 3*leastVMBytes:
+		return fmt.Errorf("the host has %d MiB of memory left; end some sessions, or add memory", availableBytes>>20)
+	case len(open) == 0 || len(open) > network.DescriptorLimit()-2*descriptorsPerVM:
+		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise it with "ulimit -n" or LimitNOFILE`, network.DescriptorLimit())
+	}
+	return nil
+}
+
+// guardDisk ends the episode that has written most when the host's disk is nearly
+// full. Scratch disks are sparse, so together they may promise more than there is.
+func (p *Pool) guardDisk() {
+	if free, known := p.launcher.FreeDisk(); !known || free > lowDisk {
+		return
+	}
+	var largest *instance
+	most := int64(lowDisk) // ending a smaller one would not help
+	for _, guest := range p.instances() {
+		if used := guest.vm.DiskUse(); used > most {
+			largest, most = guest, used
+		}
+	}
+	if largest != nil {
+		largest.vm.Kill(fmt.Errorf("it wrote %d MiB, and the host's disk is nearly full; lower --disk, or give the cache more room", most>>20))
+	}
+}

@@ -1,0 +1,124 @@
+//go:build linux
+
+// Package postmortem keeps what is left of episodes that failed: their last
+// output, and where possible their VM, which can be opened after the pool has gone.
+package postmortem
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/workdir"
+)
+
+const (
+	cachePart   = "failed"
+	draftPrefix = "draft-"
+	recordFile  = "episode.json"
+	vmFolder    = "vm"
+)
+
+// Episode is one that failed.
+type Episode struct {
+	ID, Environment, Cause string
+	Failed                 time.Time
+	Output                 []terminal.Entry
+	// Unsaved says why there is no VM, if there is none.
+	Unsaved string
+	// Options and Fit are those that the VM needs.
+	Options launch.Options
+	Fit     vm.Fit
+
+	// Dir is its folder in the cache.
+	Dir string `json:"-"`
+}
+
+// Keep saves an episode of launcher's, and removes those of its package before the last few.
+func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
+	root, err := cache.Dir(cachePart)
+	if err != nil {
+		return err
+	}
+	work, err := workdir.New(root, draftPrefix)
+	if err != nil {
+		return err
+	}
+	defer work.Remove()
+	draft := filepath.Join(work.Path, e.ID)
+	saved := filepath.Join(draft, vmFolder)
+	if err = cmp.Or(os.MkdirAll(saved, 0o700), guest.CheckRoom(0)); err == nil {
+		_, err = guest.Capture(saved, nil)
+	}
+	if err != nil {
+		e.Unsaved = err.Error()
+		_ = os.RemoveAll(saved) // the output is of use alone
+	}
+	e.Environment, e.Failed, e.Options, e.Fit = launcher.Bundle.Metadata.EnvName, time.Now(), launcher.Options(), launcher.Fit
+	text, _ := json.Marshal(e) // plain data cannot fail
+	if err := os.WriteFile(filepath.Join(draft, recordFile), text, 0o600); err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(filepath.Join(root, e.ID)), os.Rename(draft, filepath.Join(root, e.ID))); err != nil {
+		return err
+	}
+	all, err := List()
+	all = slices.DeleteFunc(all, func(other Episode) bool { return other.Options.Package != e.Options.Package })
+	for _, old := range all[:max(len(all)-last, 0)] {
+		err = errors.Join(err, os.RemoveAll(old.Dir))
+	}
+	return err
+}
+
+// List returns the episodes that are kept, oldest first.
+func List() (all []Episode, err error) {
+	root, err := cache.Dir(cachePart)
+	if err != nil {
+		return nil, err
+	}
+	folders, err := os.ReadDir(root)
+	for _, folder := range folders {
+		e := Episode{Dir: filepath.Join(root, folder.Name())}
+		if text, _ := os.ReadFile(filepath.Join(e.Dir, recordFile)); json.Unmarshal(text, &e) == nil {
+			all = append(all, e)
+		}
+	}
+	slices.SortFunc(all, func(a, b Episode) int { return a.Failed.Compare(b.Failed) })
+	return all, err
+}
+
+// Visit calls use with a copy of the episode's VM, which is destroyed afterwards.
+func (e Episode) Visit(ctx context.Context, log logrus.FieldLogger, use func(*vm.VM) error) (err error) {
+	if e.Unsaved != "" {
+		return fmt.Errorf(`only the output of %s was kept, which "openenvvm logs" shows; its VM could not be saved: %s`, e.ID, e.Unsaved)
+	}
+	e.Options.Log = log
+	launcher, err := launch.New(ctx, e.Options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, launcher.Close()) }()
+	if changes := launcher.Fit.Changes(e.Fit); changes != "" {
+		return fmt.Errorf(`the VM of %s no longer fits, as %s; "openenvvm logs" still shows its output`, e.ID, changes)
+	}
+	guest, err := launcher.Restore(ctx, filepath.Join(e.Dir, vmFolder), agent.ReseedNone, vm.Output{Stdout: io.Discard, Stderr: io.Discard})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, guest.Close()) }()
+	return use(guest)
+}

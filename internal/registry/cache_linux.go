@@ -1,0 +1,73 @@
+package registry
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/sparse"
+)
+
+// Open reads the package in a folder, or that of an oci:REF, which is kept in the cache
+// until release. A tag is looked up each time; a digest that is cached needs no registry.
+func Open(ctx context.Context, target string, progress Progress) (_ *bundle.Bundle, release func(), err error) {
+	if !isReference(target) {
+		pkg, err := bundle.Open(target)
+		return pkg, func() {}, err
+	}
+	ref, err := parseReference(target)
+	if err != nil {
+		return nil, nil, err
+	}
+	var a *artifact
+	digest, pinned := ref.(name.Digest)
+	if !pinned {
+		if a, err = find(ctx, ref, progress); err != nil {
+			return nil, nil, err
+		}
+		digest = a.ref
+	}
+	entry, err := snapshot.Open(ctx, "package-"+strings.TrimPrefix(digest.DigestStr(), "sha256:")[:32], snapshot.Builder{
+		Label: ref.String(), Waiting: func() {},
+		Build: func(dir string) (err error) {
+			if a == nil {
+				if a, err = find(ctx, ref, progress); err != nil {
+					return err
+				}
+			}
+			return a.download(ctx, dir)
+		},
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	release = func() { _ = entry.Close() }
+	pkg, err := bundle.Open(entry.Dir)
+	if err != nil {
+		release()
+	}
+	return pkg, release, err
+}
+
+// fetchShared goes through the cache, for a file that most packages have in common.
+func (a *artifact) fetchShared(ctx context.Context, f file, path string) error {
+	const content = "content"
+	entry, err := snapshot.Open(ctx, "blob-"+cache.Key(f.blob.Digest.String(), f.size), snapshot.Builder{
+		Label: f.name, Waiting: func() {},
+		Build: func(dir string) error { return a.fetch(ctx, f, filepath.Join(dir, content)) },
+	})
+	if err != nil {
+		return err
+	}
+	defer entry.Close()
+	if err := sparse.Copy(path, filepath.Join(entry.Dir, content)); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o644)
+}

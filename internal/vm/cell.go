@@ -1,0 +1,161 @@
+//go:build linux
+
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/cgroup"
+	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+const (
+	// vmmMiB is a VMM's own memory at most, QEMU's translated code included.
+	vmmMiB = 320
+	// vmmThreads allows for QEMU's pool of disk threads, beside the vCPUs.
+	vmmThreads = 256
+	// DiskReserve is the room in the cache that no new VM may take, so that running ones can still write.
+	DiskReserve = 64 << 20
+)
+
+// cgroups is where VMMs' groups go.
+var cgroups = sync.OnceValues(func() (*cgroup.Parent, error) {
+	parent, err := cgroup.Find()
+	if err == nil {
+		go parent.Sweep()
+	}
+	return parent, err
+})
+
+// cell is what a VMM is given of the host: a folder, a network, a user and limits.
+type cell struct {
+	// base holds dir, in which the VMM runs.
+	base, dir string
+	namespace *network.Namespace
+	// user is zero if the VMM runs as this process's, and group nil if it has no limits.
+	user  int
+	group *cgroup.Group
+	jail  vmm.Jail
+}
+
+// open makes the cell. The caller closes it, even after an error.
+func (c *cell) open(t *Template, toSave bool) (err error) {
+	if err := t.checkRoom(DiskReserve); err != nil {
+		return err
+	}
+	c.jail = t.config.VMM.Jail()
+	if c.base, err = t.TempDir("vm-"); err != nil {
+		return err
+	}
+	c.dir = filepath.Join(c.base, c.jail.Root)
+	if err := os.MkdirAll(c.dir, 0o700); err != nil {
+		return err
+	}
+	if c.namespace, err = network.New(t.config.Link); err != nil {
+		return err
+	}
+	if c.jail.OwnUser {
+		c.user = confine.User(c.namespace.Thread())
+	}
+	machine := t.config.Bundle.Machine
+	limits := cgroup.Limits{CPUs: machine.VCPUs + 1, Threads: vmmThreads + machine.VCPUs, MemoryBytes: int64(machine.MemoryMiB+machine.MemoryMiB/32+vmmMiB) << 20}
+	if toSave {
+		limits.MemoryBytes += int64(machine.MemoryMiB) << 20 // for the file that the memory is written to
+	}
+	parent, err := cgroups()
+	if err == nil {
+		c.group, err = parent.New(limits)
+	}
+	if err != nil {
+		t.unbounded.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "openenvvm doctor"`, err) })
+	}
+	return c.own("")
+}
+
+func (c *cell) close() error {
+	if c.namespace != nil {
+		c.namespace.Close()
+	}
+	if c.group != nil {
+		c.group.Close()
+	}
+	return os.RemoveAll(c.base)
+}
+
+func (c *cell) path(name string) string { return filepath.Join(c.dir, name) }
+
+// own gives files of the folder to the VMM's user.
+func (c *cell) own(names ...string) (err error) {
+	for _, name := range names {
+		if c.user != 0 {
+			err = errors.Join(err, os.Lchown(c.path(name), c.user, confine.Group))
+		}
+	}
+	return err
+}
+
+// provide puts a file that is shared and read-only into the folder. In a chroot, that must be a file of the cache.
+func (c *cell) provide(name, source string) error {
+	if c.jail.Root != "" {
+		return os.Link(source, c.path(name))
+	}
+	return os.Symlink(source, c.path(name))
+}
+
+// takeOut makes a file that the VMM wrote part of a snapshot. The VMM has had the folder, and may have put a link there.
+func (c *cell) takeOut(name, to string) error {
+	if err := os.Rename(c.path(name), to); err != nil {
+		return err
+	}
+	if info, err := os.Lstat(to); err != nil || !info.Mode().IsRegular() {
+		return errors.Join(fmt.Errorf("the VMM's %s is not a plain file", name), os.RemoveAll(to))
+	}
+	if name == vmm.ScratchFile || c.user == 0 {
+		return errors.Join(os.Chown(to, os.Geteuid(), -1), os.Chmod(to, 0o600))
+	}
+	return share(to, name == vmm.MemoryFile && c.jail.OpensMemoryForWriting)
+}
+
+// share lets every VMM open a file of the cache. Its folder stays this user's
+// alone, so a VMM reaches only those that are linked into its own.
+func share(path string, writable bool) error {
+	return errors.Join(os.Chown(path, 0, confine.Group), os.Chmod(path, map[bool]os.FileMode{true: 0o660, false: 0o640}[writable]))
+}
+
+// start starts the VMM's process, which cannot outlive this one.
+func (c *cell) start(cmd *exec.Cmd) error {
+	// The VMM's user may enter its folder, but none of those above it.
+	dir, err := os.Open(c.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	cmd.Dir = fmt.Sprintf("/proc/self/fd/%d", dir.Fd())
+	// Ctrl-C must reach openenvvm alone, which then stops the guest in order.
+	// A session of its own would also be a scheduling group, in which priorities mean nothing.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	return c.namespace.Do(func() error {
+		confine.ShedAmbient()
+		if c.jail.Root != "" {
+			if err := confine.ReapChildren(); err != nil {
+				return err
+			}
+		} else if cmd.SysProcAttr.Pdeathsig = unix.SIGKILL; c.user != 0 {
+			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(c.user), Gid: confine.Group}
+		}
+		if c.group != nil {
+			return c.group.Start(cmd)
+		}
+		return cmd.Start()
+	})
+}

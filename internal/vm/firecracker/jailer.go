@@ -1,0 +1,101 @@
+//go:build linux
+
+package firecracker
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// JailerVariable names the environment variable that gives the jailer's path.
+const JailerVariable = "OPENENVVM_JAILER"
+
+// jailID is the same for every VM, since each has a base folder of its own.
+const jailID = "vm"
+
+// findJailer sets the jailer, or else why there is none.
+func (f *Firecracker) findJailer() {
+	if os.Geteuid() != 0 {
+		return // it runs as this user, who has no privileges to drop
+	}
+	dir, name := filepath.Split(f.Path)
+	// A release names its files firecracker-VERSION-ARCH and jailer-VERSION-ARCH.
+	jailer, err := vmm.FindBinary(cmp.Or(os.Getenv(JailerVariable), dir+"jailer"+strings.TrimPrefix(name, "firecracker")))
+	if err != nil && os.Getenv(JailerVariable) == "" {
+		jailer, err = vmm.FindBinary("jailer")
+	}
+	switch {
+	case err != nil:
+		err = fmt.Errorf(`there is none beside it, on PATH or in %s; run "openenvvm doctor --install"`, JailerVariable)
+	case !isStatic(f.Path):
+		err = errors.New(`a chroot needs a static build; run "openenvvm doctor --install"`)
+	case !confine.CanSwitchUser() || !confine.Has(unix.CAP_MKNOD):
+		err = errors.New("this process may not change users or make devices; see docs/security.md for the capabilities")
+	}
+	if err != nil {
+		f.jail.Weakness = "Firecracker runs as root without its jailer, as " + err.Error()
+		return
+	}
+	f.jailer = &jailer
+	f.jail = vmm.Jail{OwnUser: true, Root: filepath.Join(filepath.Base(f.realPath()), jailID, "root")}
+}
+
+// realPath is the path by whose last part the jailer names its folder.
+func (f *Firecracker) realPath() string {
+	path, _ := filepath.EvalSymlinks(f.Path)
+	return cmp.Or(path, f.Path)
+}
+
+func isStatic(path string) bool {
+	program, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer program.Close()
+	return program.Section(".interp") == nil
+}
+
+// Jail implements [vmm.VMM].
+func (f *Firecracker) Jail() vmm.Jail { return f.jail }
+
+// launch starts Firecracker. The jailer replaces itself with it, so the process id is the same.
+func (f *Firecracker) launch(config vmm.Config, args ...string) (*vmm.Process, error) {
+	if f.jailer == nil {
+		return f.Start(config, args)
+	}
+	return f.jailer.Start(config, append([]string{
+		"--id", jailID, "--exec-file", f.realPath(), "--uid", strconv.Itoa(config.User), "--gid", strconv.Itoa(confine.Group),
+		"--chroot-base-dir", strings.TrimSuffix(config.Dir, f.jail.Root), "--",
+	}, args...))
+}
+
+// hasNoFilter reports a Firecracker, already listening, that has added no seccomp
+// filter to those of this process. The thread that serves its API is the first to.
+func hasNoFilter(pid int) bool {
+	filters := func(path string) string {
+		status, _ := os.ReadFile(path)
+		_, rest, _ := bytes.Cut(status, []byte("\nSeccomp:"))
+		rest, _, _ = bytes.Cut(rest, []byte("\nSpeculation"))
+		return string(rest)
+	}
+	own := filters("/proc/self/status")
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+	for _, thread := range threads {
+		if filters(thread) != own {
+			return false
+		}
+	}
+	return len(threads) > 0
+}
