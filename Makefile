@@ -1,9 +1,20 @@
 # ARGS goes to "go test", as in: make test ARGS='-run Pool -v'
 
-.PHONY: build demo test test-race test-kvm bench kernel lint cross
+IMAGE = openenvvm:latest
+
+.PHONY: build image manual demo test test-race test-kvm test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
+
+image: build
+	docker build -f deploy/Dockerfile -t $(IMAGE) $(ARGS) bin
+
+# The man pages and the shells' completions, for the .deb.
+manual: build
+	rm -rf bin/manual && mkdir bin/manual
+	CGO_ENABLED=0 go run -tags manual ./cmd/openenvvm bin/manual && gzip -n bin/manual/*.1
+	for shell in bash zsh fish; do bin/openenvvm completion $$shell >bin/manual/$$shell || exit; done
 
 demo:
 	@scripts/with-testbed scripts/demo
@@ -16,6 +27,15 @@ test-race:
 
 test-kvm:
 	@scripts/with-testbed scripts/test-kvm $(ARGS)
+
+test-cluster:
+	@scripts/with-testbed scripts/test-cluster $(ARGS)
+
+soak:
+	@scripts/with-testbed scripts/go-test-as-root ./test -run 'Soak|Kills' -v -timeout 12h -soak 10000 -kills 100 $(ARGS)
+
+fuzz:
+	@scripts/fuzz $(ARGS)
 
 bench:
 	@scripts/with-testbed scripts/go-test-as-root ./test -run '^$$' -bench . -benchtime 1x $(ARGS)

@@ -3,24 +3,18 @@
 package test
 
 import (
-	"cmp"
-	"context"
+	"encoding/xml"
 	"flag"
 	"fmt"
 	"maps"
-	"net"
-	"net/netip"
+	"net/http"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/episode"
-	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/bench"
 )
 
 var (
@@ -28,6 +22,43 @@ var (
 	benchCrowd  = flag.Int("clients", 64, "how many clients BenchmarkCrowd connects")
 	benchRuns   = flag.Int("runs", 5, "how many interleaved runs each median is of")
 )
+
+// This asserts that every row is measured, and nothing of how fast it is.
+func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
+	t.Parallel()
+	needDocker(t)
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	o := operator{t, filepath.Join(*workDir, "cache")}
+	report := saysJSON[bench.Report](o, "bench", probe.path(t), "--runs", "1", "--live", "3,1", "--svg", chart, "--vmm", *vmm, "-e", `AWKWARD="a" \b`)
+	got := map[int][]string{}
+	for _, row := range report.Results[0].Rows {
+		if row.Measure != "written" && row.Measure != "page_faults" && (row.Min <= 0 || row.Median < row.Min || row.Max < row.P95) {
+			t.Errorf("the row is %+v", row)
+		}
+		got[row.Live] = append(got[row.Live], row.Measure+": "+row.Name)
+	}
+	for _, live := range []int{1, 3} {
+		for _, want := range []string{
+			"first_reset: docker run", "first_reset: running container", "first_reset: cold VM", "first_reset: restored run", "first_reset: standby VM",
+			"first_reset: fork", "first_reset: floor", "start: container start", "start: the package's kernel to init", "time_to_vm: pool",
+			"step: container", "step: VM", "step: gateway", "episodes: container", "episodes: pool", "memory: container", "memory: VM", "host_cpu: pool",
+		} {
+			if !slices.Contains(got[live], want) {
+				t.Errorf("at %d live there is no row %q", live, want)
+			}
+		}
+	}
+	if report.Emulated != (report.VMM == "qemu") || report.CPU == "" {
+		t.Errorf("it ran on %s", report.Host())
+	}
+	var drawing struct {
+		Dots []struct{} `xml:"circle"`
+	}
+	if check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing)); len(drawing.Dots) != 7 {
+		t.Errorf("the chart has %d rows", len(drawing.Dots))
+	}
+	wantPhrases(t, report.Text(), "time to a VM: 3 live / 1 live", "step: VM / container")
+}
 
 var measured = sync.OnceValue(func() *fixture {
 	if *benchSource == "" {
@@ -60,146 +91,30 @@ func (t timings) report(b *testing.B, pairs ...[2]string) {
 	}
 }
 
-// player is a session with a server, and its episode so far.
-type player struct {
-	b       *testing.B
-	profile episode.Profile
-	session episode.Session
-	turns   episode.Transcript
-}
-
-func serverOf(client *openenv.Client) episode.Server {
-	return episode.Server{Client: client, Life: context.Background(), Timeout: patience()}
-}
-
-func join(b *testing.B, profile episode.Profile, client *openenv.Client) *player {
-	session, err := profile.Open(b.Context(), serverOf(client))
-	check(b, err)
-	return &player{b: b, profile: profile, session: session}
-}
-
-func (p *player) reset() *player {
-	p.turns = episode.Transcript{p.profile.Reset(p.b.Context(), p.session, nil)}
-	check(p.b, p.turns.Last().Err)
-	return p
-}
-
-// step plays the first move of an episode.
-func (p *player) step() {
-	turn, _ := p.profile.Step(p.b.Context(), p.session, episode.Plan{}, p.turns)
-	check(p.b, turn.Err)
-}
-
-func (p *player) leave() { p.session.Close(p.b.Context()) }
-
-// warmPool takes the snapshot, and learns how to play.
-func warmPool(b *testing.B, size int) (poolProcess, episode.Profile) {
-	p := startPool(b, measured(), "--size", fmt.Sprint(size))
-	client := openenv.NewClient(p.create().URL)
-	defer client.Close()
-	profile, err := episode.Discover(b.Context(), serverOf(client))
-	check(b, err)
-	p.delete(get[sessions](b, p.base+"/_vm/sessions").Sessions[0].ID)
-	p.settle(size)
-	b.Log(p.await(`\((\w+), ready`)[1], "on", cpuName(b))
-	return p, profile
-}
-
-func cpuName(b *testing.B) string {
-	return regexp.MustCompile(`model name\s*: (.*)|$`).FindStringSubmatch(read(b, "/proc/cpuinfo"))[1]
-}
-
-// BenchmarkFirstReset times from asking for an environment to its first reset's reply.
-func BenchmarkFirstReset(b *testing.B) {
-	pool, profile := warmPool(b, 1)
-	pkg, rows := measured().path(b), timings{}
-	engine, err := docker.Connect(b.Context())
-	check(b, err)
-	defer engine.Close()
-	var listener netip.AddrPort
+// BenchmarkForkPause shows whether the parent's pause grows with the number of children.
+func BenchmarkForkPause(b *testing.B) {
+	pool, rows := startPool(b, measured(), "--size", "0"), timings{}
 	for range *benchRuns {
-		var container *docker.Container
-		rows.time("docker", func() {
-			container, err = engine.Run(b.Context(), docker.Run{Image: imageOf(b, pkg), Offline: true})
-			check(b, err)
-			// Reading the list of listeners is slow, so later runs only knock.
-			eventually(b, "the container to listen", func() bool {
-				if !listener.IsValid() {
-					listener = cmp.Or(container.Listeners()...)
-					return listener.IsValid()
-				}
-				conn, err := container.Dial(b.Context(), listener)
-				return err == nil && conn.Close() == nil
-			})
-			join(b, profile, openenv.NewDialClient(func(ctx context.Context) (net.Conn, error) { return container.Dial(ctx, listener) })).reset()
-		})
-		check(b, container.Close())
-
-		run := vmCommand(b, "run", pkg)
-		rows.time("run", func() { join(b, profile, openenv.NewClient(run.start().url())).reset() })
-		run.signal(syscall.SIGTERM)
-		run.signal(syscall.SIGINT)
-		run.wait()
-
-		var first *player
-		rows.time("standby", func() { first = join(b, profile, openenv.NewClient(pool.base)).reset() })
-		first.leave()
-		pool.settle(1)
-	}
-	rows.report(b, [2]string{"docker", "run"}, [2]string{"docker", "standby"})
-}
-
-// BenchmarkStep sets a step through the gateway against one through run's plain relay.
-func BenchmarkStep(b *testing.B) {
-	pool, profile := warmPool(b, 0)
-	relayed := vmCommand(b, "run", measured().path(b)).start().url()
-	rows := timings{}
-	players := map[string]*player{"gateway": join(b, profile, openenv.NewClient(pool.base)), "run": join(b, profile, openenv.NewClient(relayed))}
-	for range 100 * *benchRuns {
-		for row, p := range players {
-			rows.time(row, p.reset().step)
-		}
-	}
-	rows.report(b, [2]string{"gateway", "run"})
-}
-
-// BenchmarkFork times a fork and a restore to their first replies, and the parent's pauses.
-func BenchmarkFork(b *testing.B) {
-	pool, profile := warmPool(b, 0)
-	rows := timings{}
-	for range *benchRuns {
-		var parent session
-		var played *player
-		rows.time("restore", func() {
-			parent = pool.create()
-			played = join(b, profile, openenv.NewClient(parent.URL)).reset()
-		})
-		pause := func(row string, fork func()) {
+		parent := pool.create()
+		call[any](b, http.MethodPost, parent.URL+"/reset", "{}")
+		for _, count := range []int{1, 16} {
 			const total = "openenvvm_fork_pause_seconds_sum"
-			before := pool.metric(total)
-			fork()
-			rows[row] = append(rows[row], time.Duration((pool.metric(total)-before)*float64(time.Second)))
-			for _, s := range get[sessions](b, pool.base+"/_vm/sessions").Sessions[1:] {
-				pool.delete(s.ID)
+			before, row := pool.metric(total), fmt.Sprint("pause", count)
+			for _, child := range pool.fork(parent.ID, fmt.Sprintf(`{"count":%d}`, count)) {
+				pool.delete(child.ID)
 			}
+			rows[row] = append(rows[row], time.Duration((pool.metric(total)-before)*float64(time.Second)))
 			eventually(b, "the children to go", func() bool { return pool.status().VMs == 1 })
 		}
-		pause("pause1", func() {
-			rows.time("fork", func() {
-				child := join(b, profile, openenv.NewClient(pool.fork(parent.ID, "")[0].URL))
-				child.turns = played.turns
-				child.step()
-			})
-		})
-		pause("pause16", func() { pool.fork(parent.ID, `{"count":16}`) })
 		pool.delete(parent.ID)
 		pool.settle(0)
 	}
-	rows.report(b, [2]string{"fork", "restore"}, [2]string{"pause16", "pause1"})
+	rows.report(b, [2]string{"pause16", "pause1"})
 }
 
 // BenchmarkCrowd has many stock clients, all connected at once, each play a board game to its end.
 func BenchmarkCrowd(b *testing.B) {
-	pool, _ := warmPool(b, 8)
+	pool := startPool(b, measured(), "--size", "8")
+	pool.settle(8)
 	b.Log(python(b, "testdata/crowd.py", pool.base, fmt.Sprint(*benchCrowd)))
 }

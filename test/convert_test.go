@@ -55,7 +55,11 @@ func TestConvertWritesASoundPackage(t *testing.T) {
 	if output, err := exec.Command("e2fsck", "-fn", filepath.Join(pkg, "rootfs.ext4")).CombinedOutput(); err != nil || strings.Contains(string(output), "? no") {
 		t.Errorf("e2fsck: %v\n%s", err, output)
 	}
-	if got, want := names(t, pkg), []string{"config.json", "metadata.json", "modules.tar", "rootfs.ext4", "vmlinux"}; !slices.Equal(got, want) {
+	want := []string{"config.json", "metadata.json", "modules.tar", "rootfs.ext4", "vmlinux"}
+	if *kernel != "" {
+		want = slices.Delete(want, 2, 3) // the tuned kernel has no modules
+	}
+	if got := names(t, pkg); !slices.Equal(got, want) {
 		t.Errorf("the package holds %v, want %v", got, want)
 	}
 	wantPhrases(t, read(t, pkg, "config.json"), `"mem_size_mib": 256`, `"vcpu_count": 1`, `"path_on_host": "rootfs.ext4"`)

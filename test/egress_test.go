@@ -61,15 +61,16 @@ func TestEgress(t *testing.T) {
 	})
 }
 
+const sealedVariable = "OPENENVVM_TEST_SEALED"
+
 // sealed runs the test again in network and mount namespaces of its own, and
 // reports whether this is that run.
 func sealed(t *testing.T) bool {
-	const variable = "OPENENVVM_TEST_SEALED"
-	if os.Getenv(variable) != "" {
+	if os.Getenv(sealedVariable) != "" {
 		return true
 	}
 	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-prepared", "-dir", *workDir, "-vmm", *vmm, "-slowdown", fmt.Sprint(*slowdown))
-	cmd.Env = append(os.Environ(), variable+"=1")
+	cmd.Env = append(os.Environ(), sealedVariable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWNS}
 	if output, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(output), "--- PASS: "+t.Name()+" ") {
 		t.Errorf("%v\n%s", err, output)

@@ -30,6 +30,9 @@ var (
 
 func prepareFixtures() error {
 	for _, f := range []*fixture{probe, generators, boardEnv} {
+		if *only != "" && *only != f.name {
+			continue
+		}
 		if err := f.convert(); err != nil {
 			return err
 		}
@@ -88,6 +91,9 @@ func convertArgs(source, output string, flags ...string) []string {
 	}
 	if network := os.Getenv("OPENENVVM_TEST_BUILD_NETWORK"); network != "" {
 		args = append(args, "--build-network", network)
+	}
+	if *kernel != "" {
+		args = append(args, "--kernel", *kernel)
 	}
 	return append(args, flags...)
 }

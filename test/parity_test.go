@@ -185,7 +185,10 @@ func TestAPackageOfTheRustToolRunsUnchanged(t *testing.T) {
 		if url := p.url(); connect(t, url+"/ws").reset().Resets != 1 || get[string](t, url+"/file?path=/note") != "written\n" {
 			t.Error("the old package did not play")
 		}
-		wantPhrases(t, p.output(), "Serving old_env", "default kernel is used")
+		// The tuned kernel needs no modules, and so can.
+		if wantPhrases(t, p.output(), "Serving old_env"); strings.Contains(p.output(), "default kernel is used") != (*kernel == "") {
+			t.Error("the wrong kernel was used")
+		}
 	}
 	if read(t, pkg, "rootfs.ext4")+read(t, pkg, "metadata.json")+fmt.Sprint(names(t, pkg)) != before {
 		t.Error("the package was modified")

@@ -99,7 +99,8 @@ func (p *process) start() *process {
 			p.t.Error("openenvvm printed a stack trace")
 		}
 		if p.t.Failed() {
-			p.t.Logf("%s printed:\n%s", p.cmd.Args[1:], p.output())
+			output := p.output()
+			p.t.Logf("%s printed:\n%s", p.cmd.Args[1:], output[max(len(output)-16<<10, 0):])
 		}
 	})
 	return p
@@ -181,12 +182,17 @@ func wantPhrases(t testing.TB, text string, phrases ...string) {
 func (p *process) children() (pids []int) {
 	statuses, _ := filepath.Glob("/proc/[0-9]*/status")
 	for _, path := range statuses {
-		if status, _ := os.ReadFile(path); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", p.cmd.Process.Pid)) {
+		if status, _ := os.ReadFile(path); bytes.Contains(status, fmt.Appendf(nil, "\nPPid:\t%d\n", p.cmd.Process.Pid)) && !isReaper(filepath.Dir(path)) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 			pids = append(pids, pid)
 		}
 	}
 	return pids
+}
+
+func isReaper(procDir string) bool {
+	command, _ := os.ReadFile(procDir + "/cmdline")
+	return string(command) == "openenvvm-reaper\x00"
 }
 
 func isRunning(pid int) bool {

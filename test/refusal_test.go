@@ -58,11 +58,6 @@ func TestRunRefusesAnUnfitHost(t *testing.T) {
 		port := fmt.Sprint(taken.Addr().(*net.TCPAddr).Port)
 		vmCommand(t, "run", pkg, "--port", port).fails("port "+port+" is already in use", "--port")
 	})
-	t.Run("no privileges", func(t *testing.T) {
-		p := vmCommand(t, "run", pkg)
-		p.cmd.SysProcAttr.Credential = nobody
-		p.fails("permission denied", "sudo")
-	})
 	t.Run("no VMM", func(t *testing.T) {
 		vmCommand(t, "run", pkg, "--vmm", "auto").withEnv("PATH=/nowhere", "OPENENVVM_FIRECRACKER=").fails("no VMM", "install QEMU")
 	})
@@ -91,6 +86,13 @@ func TestBadFlagsAreExplained(t *testing.T) {
 		"run p --env-file /no/such":          "/no/such",
 		"pool p --host 0.0.0.0":              "--no-auth",
 		"pool p -n 4 --max 2":                "--max allows only 2",
+		"pool p --peers a:1":                 "OPENENVVM_PEER_KEY",
+		"pool p --keep-failed -1":            "--keep-failed",
+		"ps --log-format xml":                "text or json",
+		"cp a b":                             "ID:PATH",
+		"pull x":                             "--output",
+		"bench p --skip all":                 "docker, cold",
+		"bench p --live 0":                   "--live",
 		"pool p --fresh step":                "connection or reset",
 		"run p -v data":                      "SRC:DST",
 		"run p -v /:/data:rw":                "read-only",

@@ -26,10 +26,9 @@ import (
 	"github.com/openenvvm/openenvvm/internal/relay"
 )
 
-// privateImage serves, from a registry on loopback that wants a password, an
-// image whose /marker no engine has seen. It returns a DOCKER_CONFIG that has the password.
-func privateImage(t *testing.T) (ref, marker, dockerConfig string) {
-	open := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+// privateRegistry serves, on loopback and behind wrap, a registry that wants a password. It returns a DOCKER_CONFIG that has it.
+func privateRegistry(t *testing.T, wrap func(http.Handler) http.Handler) (host, dockerConfig string) {
+	open := wrap(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if user, password, _ := r.BasicAuth(); user != "me" || password != "secret" {
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
@@ -39,7 +38,13 @@ func privateImage(t *testing.T) (ref, marker, dockerConfig string) {
 		open.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	host := server.Listener.Addr().String()
+	host, login := server.Listener.Addr().String(), base64.StdEncoding.EncodeToString([]byte("me:secret"))
+	return host, writeTree(t, map[string]string{"config.json": fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, login)})
+}
+
+// privateImage puts an image in such a registry, whose /marker no engine has seen.
+func privateImage(t *testing.T) (ref, marker, dockerConfig string) {
+	host, dockerConfig := privateRegistry(t, func(open http.Handler) http.Handler { return open })
 	ref, marker = host+"/base:1", rand.Text()
 
 	image, err := crane.Image(map[string][]byte{"marker": []byte(marker)})
@@ -50,9 +55,7 @@ func privateImage(t *testing.T) (ref, marker, dockerConfig string) {
 	image, err = mutate.ConfigFile(image, config)
 	check(t, err)
 	check(t, crane.Push(image, ref, crane.WithAuth(&authn.Basic{Username: "me", Password: "secret"})))
-
-	login := base64.StdEncoding.EncodeToString([]byte("me:secret"))
-	return ref, marker, writeTree(t, map[string]string{"config.json": fmt.Sprintf(`{"auths": {%q: {"auth": %q}}}`, host, login)})
+	return ref, marker, dockerConfig
 }
 
 func TestConvertPullsWithTheUsersCredentials(t *testing.T) {

@@ -69,8 +69,11 @@ func TestRunRestoresOneSnapshotAsSeparateMachines(t *testing.T) {
 		t.Errorf("left behind: %v", left)
 	}
 	for _, path := range cached(cache, "snapshots/*/*") {
-		if info, _ := os.Stat(path); info.Mode()&0o077 != 0 {
-			t.Errorf("%s has mode %v", path, info.Mode())
+		// A VMM needs some of the files, which it gets as links, and cannot enter the folder.
+		info, _ := os.Stat(path)
+		folder, _ := os.Stat(filepath.Dir(path))
+		if info.Mode()&0o007 != 0 || info.Mode()&0o070 != 0 && info.Sys().(*syscall.Stat_t).Gid != vmmGroup || folder.Mode()&0o077 != 0 {
+			t.Errorf("%s has mode %v, in a folder of %v", path, info.Mode(), folder.Mode())
 		}
 	}
 

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/agent"
@@ -15,6 +16,11 @@ const (
 	quietPeriod = time.Second
 	maxBusy     = 3 * time.Minute
 )
+
+// frozenAfter is far longer than an agent takes to answer, even in a guest that is paging.
+const frozenAfter = 2 * time.Minute
+
+var errFrozen = fmt.Errorf("the guest has not answered for %v; if it is short of memory, convert it again with a larger --memory", frozenAfter)
 
 // awaitQuiet waits for the rest of a server's workers, so that no clone has to.
 func (l *Launcher) awaitQuiet(ctx context.Context, guest *vm.VM) error {
@@ -50,7 +56,9 @@ func (a *activity) look(ctx context.Context, guest *vm.VM) error {
 		return context.Cause(ctx)
 	case <-time.After(min(max(time.Since(a.lastIdle)/20, lookInterval), quietPeriod)):
 	}
-	status, err := guest.Status(ctx)
+	asking, cancel := context.WithTimeoutCause(ctx, frozenAfter, errFrozen)
+	defer cancel()
+	status, err := guest.Status(asking)
 	if err != nil {
 		return err
 	}

@@ -30,7 +30,17 @@ func (l *Launcher) Boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	return l.boot(ctx, false, output)
 }
 
+// boot tries twice, since QEMU's emulation has been seen to stop for good in a long boot.
 func (l *Launcher) boot(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {
+	guest, err := l.bootOnce(ctx, toSave, output)
+	if errors.Is(err, errFrozen) && l.VMM.Emulated() {
+		l.options.Log.Warnf("Booting again, as %v", err)
+		return l.bootOnce(ctx, toSave, output)
+	}
+	return guest, err
+}
+
+func (l *Launcher) bootOnce(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {
 	timeout := cmp.Or(l.options.BootTimeout, defaultBootTimeout)
 	late := fmt.Errorf("nothing answered within %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)

@@ -44,6 +44,10 @@ func newMetrics(p *Pool) *metrics {
 	gauge("standby_vms", "VMs that stand by.", func(s Status) int { return s.Standby })
 	gauge("vms", "All VMs.", func(s Status) int { return s.VMs })
 	gauge("vm_memory_bytes", "Private memory of all VMs and their VMMs.", func(s Status) int { return int(s.MemoryBytes) })
+	factory.NewGaugeFunc(prometheus.GaugeOpts{Name: "session_load", Help: "Sessions and their queue, as a share of the places."}, func() float64 {
+		s := p.Status()
+		return float64(s.Sessions+s.Queued) / float64(s.MaxSessions)
+	})
 
 	histogram := func(name, help string) prometheus.Histogram {
 		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.00025, 2, 20)})

@@ -6,6 +6,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"net/http"
@@ -44,6 +45,10 @@ func main() {
 	case "orphan":
 		pid, _ := spawn("100ms")
 		fmt.Println(pid)
+	case "abuse":
+		abuse(args[0])
+	case "cat":
+		_, _ = io.Copy(os.Stdout, os.Stdin)
 	case "hog":
 		fmt.Println("allocating")
 		hog()

@@ -52,6 +52,7 @@ func routes() http.Handler {
 	answer("PUT /file", writeFile)
 	answer("GET /lookup", func(r *http.Request) (any, error) { return net.LookupHost(r.FormValue("name")) })
 	answer("GET /fetch", fetch)
+	answer("GET /knock", knock)
 	answer("POST /orphan", func(*http.Request) (any, error) {
 		pid, err := exec.Command("probe", "orphan").Output()
 		return json.RawMessage(pid), err
@@ -117,6 +118,18 @@ func fetch(r *http.Request) (any, error) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	return string(body), err
+}
+
+// knock connects, says nothing, and tells how the wait for an answer ended.
+func knock(r *http.Request) (any, error) {
+	conn, err := net.Dial("tcp", r.FormValue("address"))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, err = conn.Read(make([]byte, 1))
+	return fmt.Sprint(err), nil
 }
 
 // spawn starts a sleeper whose parent does not wait for it.

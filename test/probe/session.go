@@ -23,9 +23,13 @@ const sessionID = "guest-session"
 var occupied, created atomic.Bool
 
 type action struct {
-	Note, Spawn, Sleep string
-	Pad                int
-	Exit               *int
+	Note, Spawn, Sleep, Abuse string
+	Done, Raise               bool
+	// Type and Arguments are a tool client's.
+	Type      string
+	Arguments struct{ Text string }
+	Pad       int
+	Exit      *int
 }
 
 func serveSocket(w http.ResponseWriter, r *http.Request) {
@@ -76,7 +80,12 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 			resets.Add(1)
 			send("observation", object{"observation": observe(), "done": false})
 		case "step":
-			send("observation", object{"observation": step(message.Data), "done": false})
+			if message.Data.Raise {
+				fmt.Println("the step's traceback")
+				send("error", object{"code": "EXECUTION_ERROR", "message": "it was asked to"})
+				continue
+			}
+			send("observation", object{"observation": step(message.Data), "done": message.Data.Done})
 		case "":
 			_ = wsjson.Write(r.Context(), conn, object{"jsonrpc": "2.0", "result": step(action{})})
 		default:
@@ -87,7 +96,10 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 
 func step(a action) object {
 	steps.Add(1)
-	if a.Note != "" {
+	if a.Abuse != "" {
+		go abuse(a.Abuse)
+	}
+	if a.Note += a.Arguments.Text; a.Note != "" {
 		_ = os.WriteFile("/dev/shm/note", []byte(a.Note), 0o644)
 	}
 	if a.Spawn != "" {
@@ -100,6 +112,11 @@ func step(a action) object {
 	time.Sleep(pause)
 	seen := observe()
 	seen["pad"] = strings.Repeat("x", a.Pad)
+	if a.Type == "list_tools" {
+		seen["tools"] = []object{{"name": "note", "description": "", "input_schema": object{}}}
+	} else if a.Type == "call_tool" {
+		seen["tool_name"], seen["result"] = "note", seen["note"]
+	}
 	return seen
 }
 

@@ -1,0 +1,19 @@
+{{- define "openenvvm.name" -}}
+{{ printf "%s-openenvvm" .Release.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "openenvvm.selector" -}}
+app.kubernetes.io/name: openenvvm
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "openenvvm.metadata" -}}
+name: {{ include "openenvvm.name" . }}
+labels:
+  {{- include "openenvvm.selector" . | nindent 2 }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "openenvvm.secret" -}}
+{{ .Values.auth.existingSecret | default (include "openenvvm.name" .) }}
+{{- end }}

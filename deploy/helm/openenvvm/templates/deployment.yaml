@@ -1,0 +1,143 @@
+{{- if not (hasPrefix "oci:" (toString .Values.package)) }}
+{{- fail "set package to oci:REF, a package that \"openenvvm push\" has stored" }}
+{{- end }}
+{{- if not (or .Values.emulation.allow .Values.kvm.resource .Values.privileged) }}
+{{- fail "the pods could not open /dev/kvm; set kvm.resource or privileged, or else emulation.allow" }}
+{{- end }}
+{{- $resources := deepCopy .Values.resources }}
+{{- range $device := list .Values.kvm.resource .Values.tun.resource }}
+{{- if and $device (not $.Values.privileged) }}
+{{- $resources = merge $resources (dict "limits" (dict $device 1)) }}
+{{- end }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "openenvvm.metadata" . | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  # A first start pulls the package and boots its server.
+  progressDeadlineSeconds: 1800
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 25%
+  selector:
+    matchLabels:
+      {{- include "openenvvm.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "openenvvm.selector" . | nindent 8 }}
+      annotations:
+        {{- toYaml .Values.podAnnotations | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "openenvvm.name" . }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.pool.drainSeconds 15 }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "openenvvm.selector" . | nindent 14 }}
+      containers:
+        - name: pool
+          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - pool
+            - {{ .Values.package | quote }}
+            - --host=$(POD_IP)
+            - --port=8000
+            - --peers=kubernetes:{{ include "openenvvm.name" . }}
+            - --vmm={{ ternary "auto" "firecracker" .Values.emulation.allow }}
+            {{- $size := int .Values.pool.size }}
+            {{- if .Values.pool.max }}
+            {{- $size = min $size .Values.pool.max }}
+            - --max={{ int .Values.pool.max }}
+            {{- end }}
+            - --size={{ $size }}
+            - --drain-timeout={{ int .Values.pool.drainSeconds }}s
+            - --require-reset={{ .Values.pool.requireReset }}
+            - --no-auth={{ not .Values.auth.enabled }}
+            - --log-format=json
+            {{- if .Values.environment.existingSecret }}
+            - --env-file=/etc/openenvvm/environment/env
+            {{- end }}
+            {{- range .Values.pool.args }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - name: OPENENVVM_PEER_KEY
+              valueFrom: {secretKeyRef: {name: {{ include "openenvvm.secret" . }}, key: peer-key}}
+            {{- if .Values.auth.enabled }}
+            - name: OPENENVVM_TOKEN
+              valueFrom: {secretKeyRef: {name: {{ include "openenvvm.secret" . }}, key: token}}
+            {{- end }}
+            - name: DOCKER_CONFIG
+              value: /etc/openenvvm/registry
+          ports:
+            - {name: http, containerPort: 8000}
+          # /health is 200 only once the snapshot is warm. There is no liveness probe, as a restart would lose episodes.
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 5
+          resources:
+            {{- toYaml $resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if .Values.privileged }}
+            privileged: true
+            {{- else }}
+            # docs/security.md says what each is for.
+            capabilities:
+              drop: [ALL]
+              add: [SYS_ADMIN, NET_ADMIN, NET_BIND_SERVICE, SETUID, SETGID, CHOWN, DAC_OVERRIDE, FOWNER, KILL, SYS_PTRACE, SYS_NICE, MKNOD]
+            # The runtime's default profiles forbid the jailer's pivot_root and mounts.
+            seccompProfile: {type: Unconfined}
+            {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
+            {{- end }}
+          volumeMounts:
+            - {name: cache, mountPath: /var/cache/openenvvm}
+            {{- if not (or .Values.tun.resource .Values.privileged) }}
+            - {name: tun, mountPath: /dev/net/tun}
+            {{- end }}
+            {{- if .Values.environment.existingSecret }}
+            - {name: environment, mountPath: /etc/openenvvm/environment, readOnly: true}
+            {{- end }}
+            {{- if .Values.registrySecret }}
+            - {name: registry, mountPath: /etc/openenvvm/registry, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: cache
+          {{- toYaml .Values.cacheVolume | nindent 10 }}
+        {{- if not (or .Values.tun.resource .Values.privileged) }}
+        - name: tun
+          hostPath: {path: /dev/net/tun, type: CharDevice}
+        {{- end }}
+        {{- with .Values.environment.existingSecret }}
+        - name: environment
+          secret: {secretName: {{ . | quote }}, defaultMode: 256}
+        {{- end }}
+        {{- with .Values.registrySecret }}
+        - name: registry
+          secret:
+            secretName: {{ . | quote }}
+            defaultMode: 256
+            items: [{key: .dockerconfigjson, path: config.json}]
+        {{- end }}

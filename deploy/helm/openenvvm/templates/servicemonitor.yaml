@@ -1,0 +1,21 @@
+{{- if .Values.serviceMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "openenvvm.metadata" . | nindent 2 }}
+    {{- range $key, $value := .Values.serviceMonitor.labels }}
+    {{ $key }}: {{ $value | quote }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "openenvvm.selector" . | nindent 6 }}
+  endpoints:
+    - port: http
+      path: /_vm/metrics
+      interval: {{ .Values.serviceMonitor.interval }}
+      {{- if .Values.auth.enabled }}
+      authorization:
+        credentials: {name: {{ include "openenvvm.secret" . }}, key: token}
+      {{- end }}
+{{- end }}

@@ -1,0 +1,83 @@
+# The package, as "openenvvm push" printed it: oci:REGISTRY/NAME@sha256:DIGEST.
+# With a tag, pods that start at different times may serve different packages.
+package: ""
+replicas: 2
+
+image:
+  # Build it with "make image", and push it where the nodes can pull.
+  repository: openenvvm
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+# A Secret of type kubernetes.io/dockerconfigjson, for the package's registry.
+registrySecret: ""
+
+auth:
+  # If false, anyone who can reach the Service can run code in it.
+  enabled: true
+  # A Secret with the keys "token" and "peer-key". If empty, one is made with random values.
+  existingSecret: ""
+
+environment:
+  # A Secret whose key "env" holds the environment's variables, as NAME=VALUE lines.
+  existingSecret: ""
+
+pool:
+  # VMs that stand by in each pod, and the most that it holds. 0 goes by the pod's memory.
+  size: 8
+  max: 0
+  # How long a pod that is stopping lets its episodes go on. Allow two episodes.
+  drainSeconds: 300
+  # A client whose pod was lost reconnects silently. This gives its next step an error.
+  requireReset: true
+  # More flags for "openenvvm pool".
+  args: []
+
+kvm:
+  # What a device plugin offers /dev/kvm as. If empty, privileged must be true.
+  resource: devices.kubevirt.io/kvm
+tun:
+  # What a device plugin offers /dev/net/tun as. If empty, the node's is mounted.
+  resource: devices.kubevirt.io/tun
+# A privileged pod needs no device plugin, and can give each VM a cgroup.
+privileged: false
+
+emulation:
+  # Lets VMs run on QEMU where there is no KVM, which is slow and no security boundary.
+  allow: false
+
+resources:
+  requests:
+    cpu: "4"
+    memory: 8Gi
+    ephemeral-storage: 10Gi
+  limits:
+    memory: 8Gi
+# Where the package, its snapshot and the scratch disks are.
+cacheVolume:
+  emptyDir: {}
+
+service:
+  type: ClusterIP
+  port: 8000
+
+disruptionBudget:
+  maxUnavailable: 1
+
+autoscaling:
+  # It needs an adapter that serves the pods' openenvvm_session_load as a custom metric.
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 16
+  # Sessions and their queue, as a share of the places.
+  targetLoad: 700m
+
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}

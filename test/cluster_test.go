@@ -1,0 +1,170 @@
+//go:build linux
+
+package test
+
+import (
+	"bufio"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+func tool(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(bounded(t), args[0], args[1:]...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s%s", args, err, output, &stderr)
+	}
+	return strings.TrimSpace(string(output))
+}
+
+type pod struct{ name, node, address string }
+
+func pods(t *testing.T) (all []pod) {
+	for line := range strings.Lines(tool(t, "kubectl", "get", "pods", "-o", `jsonpath={range .items[*]}{.metadata.name} {.spec.nodeName} {.status.podIP}{"\n"}{end}`)) {
+		fields := append(strings.Fields(line), "", "")
+		all = append(all, pod{fields[0], fields[1], fields[2]})
+	}
+	return all
+}
+
+// played is an episode of testdata/trainers.py, or the error that ended it.
+type played struct {
+	Client       int
+	Owner, Error string
+}
+
+// trainers are stock clients that play one episode after another.
+type trainers struct {
+	mu       sync.Mutex
+	episodes []played
+}
+
+func startTrainers(t *testing.T, url string, count int) *trainers {
+	cmd := exec.CommandContext(t.Context(), os.Getenv("OPENENVVM_TEST_PYTHON"), "testdata/trainers.py", url, fmt.Sprint(count))
+	cmd.Stderr = os.Stderr
+	lines, err := cmd.StdoutPipe()
+	check(t, err)
+	check(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	all := &trainers{}
+	go func() {
+		for in := bufio.NewScanner(lines); in.Scan(); {
+			episode := played{Error: "unreadable: " + in.Text()}
+			_ = json.Unmarshal(in.Bytes(), &episode)
+			all.mu.Lock()
+			all.episodes = append(all.episodes, episode)
+			all.mu.Unlock()
+		}
+	}()
+	return all
+}
+
+// round waits until each client has finished two more episodes, and returns all that happened since the last round.
+func (all *trainers) round(t *testing.T, count int) (episodes, failures []played) {
+	all.mu.Lock()
+	from := len(all.episodes)
+	all.mu.Unlock()
+	eventually(t, "every client to finish episodes", func() bool {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		finished := make([]int, count)
+		for _, e := range all.episodes[from:] {
+			if e.Error == "" {
+				finished[e.Client]++
+			}
+		}
+		if slices.Min(finished) < 2 {
+			return false
+		}
+		episodes, all.episodes = all.episodes, nil
+		return true
+	})
+	return episodes, slices.DeleteFunc(slices.Clone(episodes), func(e played) bool { return e.Error == "" })
+}
+
+func TestCluster(t *testing.T) {
+	registry := os.Getenv("OPENENVVM_TEST_REGISTRY")
+	if registry == "" {
+		t.Skip(`needs the Kubernetes that "make test-cluster" starts`)
+	}
+	const clients, deployment = 32, "deployment/probe-openenvvm"
+	o, pulled := newOperator(t), t.TempDir()+"/pulled.microvm"
+	ref := strings.TrimSpace(o.says("push", probe.path(t), registry+"/probe:1"))
+	o.says("pull", ref, "-o", pulled)
+	wantSamePackage(t, probe.path(t), pulled)
+
+	t.Cleanup(func() {
+		if t.Failed() {
+			state, _ := exec.Command("sh", "-c", "kubectl get pods -o wide; kubectl get events | tail -20; kubectl logs -l app.kubernetes.io/name=openenvvm --tail 20").CombinedOutput()
+			t.Logf("%s", state)
+		}
+	})
+	tool(t, "kubectl", "create", "secret", "generic", "variables", "--from-literal", "env=KEY=from a secret")
+	tool(t, "helm", "install", "probe", "../deploy/helm/openenvvm", "--set", "package=oci:"+ref, "--set", "replicas=2",
+		"--set", "image.repository=localhost/openenvvm,image.tag=test,emulation.allow=true,kvm.resource=,tun.resource=,environment.existingSecret=variables",
+		"--set", "pool.size=1,pool.max=40,resources.requests.cpu=500m,resources.requests.memory=1Gi,resources.requests.ephemeral-storage=1Gi")
+	rolledOut := func() {
+		tool(t, "kubectl", "rollout", "status", deployment)
+		eventually(t, "the old pods to go", func() bool { return len(pods(t)) == 2 })
+	}
+	rolledOut()
+	token, err := base64.StdEncoding.DecodeString(tool(t, "kubectl", "get", "secret", "probe-openenvvm", "-o", "jsonpath={.data.token}"))
+	check(t, err)
+	at := func(address string) string { return fmt.Sprintf("http://x:%s@%s:8000", token, address) }
+	service := at(tool(t, "kubectl", "get", "service", "probe-openenvvm", "-o", "jsonpath={.spec.clusterIP}"))
+
+	first := pods(t)
+	if first[0].node == first[1].node {
+		t.Fatalf("both pods are on one node: %v", first)
+	}
+	for i := range first {
+		wantPhrases(t, python(t, "testdata/across_pods.py", at(first[i].address), at(first[1-i].address)), "tools and forks work", "KEY=from a secret")
+	}
+
+	load := startTrainers(t, service, clients)
+	episodes, failures := load.round(t, clients)
+	for _, p := range first {
+		if len(failures) > 0 || !slices.ContainsFunc(episodes, func(e played) bool { return e.Owner == p.address }) {
+			t.Fatalf("%s played no episode, or some failed: %+v", p.name, failures)
+		}
+	}
+	t.Logf("%d clients played %d episodes on %v", clients, len(episodes), first)
+
+	tool(t, "kubectl", "rollout", "restart", deployment)
+	rolledOut()
+	if episodes, failures = load.round(t, clients); len(failures) > 0 || slices.ContainsFunc(pods(t), func(p pod) bool { return slices.Contains(first, p) }) {
+		t.Fatalf("the rolling update lost episodes, or kept a pod: %+v", failures)
+	}
+	t.Logf("a rolling update lost none of %d episodes", len(episodes))
+
+	victim := pods(t)[0]
+	killPool(t, victim)
+	episodes, failures = load.round(t, clients)
+	// A client that had no episode yet may have been sent to the dead pod by the Service.
+	harmed := slices.DeleteFunc(slices.Clone(failures), func(e played) bool { return e.Owner == victim.address || e.Owner == "" })
+	if len(failures) == 0 || len(harmed) > 0 || strings.Contains(fmt.Sprint(failures), "wrong reply") {
+		t.Errorf("the loss of %v gave %+v", victim, failures)
+	}
+	t.Logf("killing a pod gave %d errors in %d episodes, none of them another pod's, and every client played on: %+v", len(failures), len(episodes), failures)
+}
+
+// killPool ends a pod's process with no chance to drain, as the loss of its node would.
+func killPool(t *testing.T, victim pod) {
+	for _, name := range names(t, "/proc") {
+		if command, _ := os.ReadFile("/proc/" + name + "/cmdline"); strings.Contains(string(command), "\x00--host="+victim.address+"\x00") {
+			tool(t, "sh", "-c", "kill -9 "+name)
+			return
+		}
+	}
+	t.Fatalf("%s has no process", victim.name)
+}

@@ -1,0 +1,34 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"time"
+)
+
+// abuse does, without end, what code that is rewarded for shortcuts might.
+func abuse(kind string) {
+	switch kind {
+	case "fork bomb":
+		for {
+			_ = exec.Command("probe", "abuse", kind).Start()
+			time.Sleep(10 * time.Millisecond)
+		}
+	case "memory hog":
+		hog()
+	case "full disk":
+		file, _ := os.Create("/work/filler")
+		for block := bytes.Repeat([]byte{1}, 1<<20); ; {
+			if _, err := file.Write(block); err != nil {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+	case "flood":
+		for lines := bytes.Repeat([]byte("\x1b[2Jflood\n"), 4096); ; {
+			_, _ = os.Stdout.Write(lines)
+		}
+	}
+}
