@@ -148,9 +148,9 @@ func TestFailedEpisodesAreKeptAndCanBeOpened(t *testing.T) {
 		s.step(`{"note":"evidence"}`)
 		if ids = append(ids, s.id); fault == "killed" {
 			check(t, syscall.Kill(p.describe(s.id).PID, syscall.SIGKILL))
-		} else {
-			s.exchange(`{"type":"step","data":` + fault + `}`)
+			fault = `{}`
 		}
+		s.exchange(`{"type":"step","data":` + fault + `}`)
 		s.abort()
 		kept(s.id)
 	}

@@ -229,6 +229,9 @@ func TestRunWarmsWithAResetOnlyWhenAsked(t *testing.T) {
 	if got := get[observation](t, url+"/state"); got.Resets != 1 || got.Steps != 0 {
 		t.Errorf("want one reset and no step, got %+v", got)
 	}
+	if got := startPool(t, probe, "--warmup", "every").connect().reset(); got.Resets != 3 {
+		t.Errorf("want a reset before the snapshot, one in the standby and the session's own, got %+v", got)
+	}
 }
 
 func TestRunExplainsAServerThatFails(t *testing.T) {

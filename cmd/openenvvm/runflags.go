@@ -35,7 +35,7 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file`")
 	flags.StringVar(&f.options.VMM, "vmm", "auto", "the VMM's `name`: auto, firecracker or qemu")
 	flags.BoolVar(&f.options.Cold, "cold", false, "boot the server, and neither take nor use a snapshot")
-	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, or reset to add one reset")
+	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, reset to add one reset, or every to reset each standby VM too")
 	flags.DurationVar(&f.options.BootTimeout, "boot-timeout", 0, "how long the server may take to listen (default 20m, or 2m of idling)")
 	flags.Uint16Var(&f.options.GuestPort, "guest-port", 0, "the server's `port` in the guest, should it not be found")
 	flags.StringVar(&f.disk, "disk", "", "the `size` of the scratch disk that holds the guest's writes (default the manifest's, or 8GiB)")
@@ -60,9 +60,10 @@ func (f *runFlags) parseInto(options *launch.Options) (err error) {
 	if !slices.Contains([]string{"auto", "firecracker", "qemu"}, options.VMM) {
 		return fmt.Errorf("--vmm is %q; write auto, firecracker or qemu", options.VMM)
 	}
-	if options.WarmReset = f.warmup == "reset"; !options.WarmReset && f.warmup != "safe" {
-		return fmt.Errorf("--warmup is %q; write safe or reset", f.warmup)
+	if !slices.Contains([]string{"safe", "reset", "every"}, f.warmup) {
+		return fmt.Errorf("--warmup is %q; write safe or reset, or every for a pool", f.warmup)
 	}
+	options.WarmReset, options.WarmEvery = f.warmup != "safe", f.warmup == "every"
 	if options.BootTimeout < 0 {
 		return fmt.Errorf("--boot-timeout is %v; give a positive time", options.BootTimeout)
 	}

@@ -94,6 +94,7 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 		return agent.Encode(readUsage()), nil
 	case agent.KindPrepare:
 		warning := strings.TrimSpace(s.random.prepare() + "\n" + connectionWarning())
+		prefetchCode()
 		// Otherwise every clone would collect this garbage and write these pages itself.
 		debug.FreeOSMemory()
 		unix.Sync()

@@ -49,6 +49,8 @@ type Options struct {
 	Cold bool
 	// WarmReset adds one reset to the warm-up.
 	WarmReset bool
+	// WarmEvery has a pool reset each VM that stands by, too.
+	WarmEvery bool
 	// BootTimeout, if not zero, is how long the server may take to listen.
 	BootTimeout time.Duration
 

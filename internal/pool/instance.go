@@ -140,6 +140,9 @@ func (g *instance) closeLink(ctx context.Context) bool {
 func (p *Pool) warm(ctx context.Context, g *instance) bool {
 	ctx, cancel := context.WithTimeout(ctx, p.launcher.Patience()/2)
 	defer cancel()
+	if p.launcher.Options().WarmEvery {
+		_ = g.client.WarmReset(ctx) // the session's own will show any fault
+	}
 	answered := p.speaksState && g.openAhead(ctx)
 	if !answered || !p.keepSocket.Load() {
 		g.closeLink(ctx)
