@@ -86,7 +86,7 @@ func TestAnAbuseHarmsOnlyItsOwnEpisode(t *testing.T) {
 		s.write(`{"type":"step","data":{"abuse":"` + kind + `"}}`)
 		switch kind {
 		case "memory hog":
-			p.await(`session=` + s.id + `\] The VM died: the server ran out of memory`)
+			p.await(`session=` + s.id + `\] warning: The VM died: the server ran out of memory`)
 		case "flood":
 			eventually(t, "the flood to use up its burst", func() bool { return len(p.output())-before > 5<<20 })
 		default:
@@ -118,7 +118,7 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		bystander.reset()
 		filler.reset()
 		filler.write(`{"type":"step","data":{"abuse":"full disk"}}`)
-		p.await(`session=` + filler.id + `\] The VM died: it wrote \d+ MiB`)
+		p.await(`session=` + filler.id + `\] warning: The VM died: it wrote \d+ MiB`)
 		eventually(t, "its disk to go", func() bool { return len(cached(o.cache, "vms/*/vm-*")) == 2 })
 
 		var disk syscall.Statfs_t

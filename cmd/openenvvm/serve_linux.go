@@ -7,8 +7,11 @@ import (
 	"errors"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/launch"
@@ -29,6 +32,7 @@ func serve(ctx context.Context, a *app, kind control.Kind, address listenAddress
 	s, id := &service{app: a}, make([]byte, 6)
 	rand.Read(id)
 	s.item = control.Item{ID: hex.EncodeToString(id), Kind: kind, Created: time.Now(), PID: os.Getpid()}
+	a.log.AddHook(s)
 	if s.listener, err = address.listen(keepAlive); err != nil {
 		return err
 	}
@@ -68,4 +72,14 @@ func (s *service) output(session string, stderr bool, line string) {
 	}
 	to := map[bool]*os.File{false: os.Stdout, true: os.Stderr}[stderr]
 	_, _ = s.screen.Beside(to).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
+}
+
+// Levels implements [logrus.Hook].
+func (*service) Levels() []logrus.Level { return logrus.AllLevels }
+
+// Fire implements [logrus.Hook], so that logs shows why a VM died beside what it wrote.
+func (s *service) Fire(entry *logrus.Entry) error {
+	text, err := plainFormatter{}.Format(entry)
+	s.journal.Add(true, strings.TrimSuffix(string(text), "\n"))
+	return err
 }

@@ -25,11 +25,8 @@ var occupied, created atomic.Bool
 type action struct {
 	Note, Spawn, Sleep, Abuse string
 	Done, Raise               bool
-	// Type and Arguments are a tool client's.
-	Type      string
-	Arguments struct{ Text string }
-	Pad       int
-	Exit      *int
+	Pad                       int
+	Exit                      *int
 }
 
 func serveSocket(w http.ResponseWriter, r *http.Request) {
@@ -99,7 +96,7 @@ func step(a action) object {
 	if a.Abuse != "" {
 		go abuse(a.Abuse)
 	}
-	if a.Note += a.Arguments.Text; a.Note != "" {
+	if a.Note != "" {
 		_ = os.WriteFile("/dev/shm/note", []byte(a.Note), 0o644)
 	}
 	if a.Spawn != "" {
@@ -112,11 +109,6 @@ func step(a action) object {
 	time.Sleep(pause)
 	seen := observe()
 	seen["pad"] = strings.Repeat("x", a.Pad)
-	if a.Type == "list_tools" {
-		seen["tools"] = []object{{"name": "note", "description": "", "input_schema": object{}}}
-	} else if a.Type == "call_tool" {
-		seen["tool_name"], seen["result"] = "note", seen["note"]
-	}
 	return seen
 }
 

@@ -2,7 +2,6 @@
 
 import sys
 
-from openenv.core.generic_client import GenericEnvClient
 from openenv.core.mcp_client import MCPToolClient
 
 from openenvvm import Pool, _http
@@ -12,11 +11,17 @@ near, far = Pool(sys.argv[1]), Pool(sys.argv[2])
 with far._session({"id": near.session().id}) as parent:
     with MCPToolClient(base_url=parent.url).sync() as tools:
         tools.reset()
-        assert [tool.name for tool in tools.list_tools()] == ["note"]
-        tools.call_tool("note", text="before")
-    for child in parent.fork(2):
-        with child, GenericEnvClient(base_url=child.url).sync() as env:
-            assert env.step({}).observation["note"] == "before"
+        assert tools.call_tool("count")["steps"] == 1
+        for child in parent.fork(2):
+            with child, MCPToolClient(base_url=child.url).sync() as forked:
+                assert forked.call_tool("count")["steps"] == 2
     print(_http.request("GET", f"{far._base}/_vm/s/{parent.id}/self", token=far._token)["env"])
+
+# This client's session is made through the second pod, and then called through the first.
+with MCPToolClient(base_url=sys.argv[2]).sync() as tools:
+    tools.call_tool("count")
+    (made,) = near._request("GET", "sessions")["sessions"]
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"session_id": made["id"]}}
+    assert _http.request("POST", f"{near._base}/mcp", call, near._token)["result"]["steps"] == 2
 assert near.status()["sessions"] == far.status()["sessions"] == 0
 print("tools and forks work")
