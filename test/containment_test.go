@@ -110,9 +110,9 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 	t.Parallel()
 	t.Run("disk", func(t *testing.T) {
 		if t.Parallel(); *prepared {
-			t.Skip("its guest writes 256 MiB, which would take the emulated KVM host many minutes")
+			t.Skip("its guest writes over 128 MiB, which would take the emulated KVM host many minutes")
 		}
-		o := operator{t, diskOf(t, "700m")}
+		o := operator{t, diskOf(t, "590m")}
 		p := o.startPool("--queue-timeout", "0")
 		bystander, filler := p.connect(), p.connect()
 		bystander.reset()

@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -30,7 +32,7 @@ var (
 
 func prepareFixtures() error {
 	for _, f := range []*fixture{probe, generators, boardEnv} {
-		if *only != "" && *only != f.name {
+		if *only != "" && !slices.Contains(strings.Split(*only, ","), f.name) {
 			continue
 		}
 		if err := f.convert(); err != nil {

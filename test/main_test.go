@@ -19,7 +19,7 @@ import (
 var (
 	workDir  = flag.String("dir", "", "keep the binary and the packages in this folder, instead of a temporary one")
 	prepare  = flag.Bool("prepare", false, "only make the binary and the packages, for a machine without Go or Docker")
-	only     = flag.String("only", "", "with -prepare, make only the package of this name")
+	only     = flag.String("only", os.Getenv("OPENENVVM_TEST_ONLY"), "with -prepare, make only the packages of these names, with commas between them")
 	kernel   = flag.String("kernel", os.Getenv("OPENENVVM_TEST_KERNEL"), "the absolute path of a kernel for the packages, instead of the default")
 	prepared = flag.Bool("prepared", false, "use what -prepare made, and skip the tests that need Docker")
 	race     = flag.Bool("race-binary", false, "build the binary with the race detector")

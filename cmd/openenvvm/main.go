@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"slices"
@@ -53,6 +54,10 @@ func runCommand() int {
 	var status quietStatus
 	if errors.As(err, &status) {
 		return int(status)
+	}
+	var write *fs.PathError
+	if errors.As(err, &write) && write.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
+		return 128 + int(syscall.SIGPIPE) // as when piped to head
 	}
 	var received stopSignal
 	if errors.As(context.Cause(ctx), &received) {

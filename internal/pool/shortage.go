@@ -36,7 +36,7 @@ func (p *Pool) guardDisk() {
 		return
 	}
 	var largest *instance
-	most := int64(lowDisk) // ending a smaller one would not help
+	most := int64(lowDisk / 2) // ending a smaller one would not help
 	for _, guest := range p.instances() {
 		if used := guest.vm.DiskUse(); used > most {
 			largest, most = guest, used
