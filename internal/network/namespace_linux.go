@@ -126,8 +126,12 @@ func (n *Namespace) addTap() error {
 	if err != nil {
 		return err
 	}
-	// It has no owner, so whichever user the VMM has may attach to it.
-	if err := errors.Join(unix.IoctlSetInt(int(device.Fd()), unix.TUNSETPERSIST, 1), device.Close()); err != nil {
+	// The VMM attaches to it with no capability, by its group.
+	fd, group := int(device.Fd()), os.Getegid()
+	if confine.CanSwitchUser() {
+		group = confine.Group
+	}
+	if err := errors.Join(unix.IoctlSetInt(fd, unix.TUNSETGROUP, group), unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1), device.Close()); err != nil {
 		return err
 	}
 	tap, err := handle.LinkByName(TapName)
