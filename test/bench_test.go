@@ -112,6 +112,31 @@ func BenchmarkForkPause(b *testing.B) {
 	rows.report(b, [2]string{"pause16", "pause1"})
 }
 
+// BenchmarkHop steps one session through its own pool and through a peer, and counts the descriptors that a session holds.
+func BenchmarkHop(b *testing.B) {
+	pools, rows := startPeers(b, 20, 1), timings{}
+	owner, id := pools[0], pools[0].create().ID
+	for range 20 * *benchRuns {
+		for i, row := range []string{"direct", "hop"} {
+			s := connect(b, pools[i].base+"/_vm/s/"+id+"/ws")
+			s.step(`{}`) // the first request on a socket costs more
+			for range 5 {
+				rows.time(row, func() { s.step(`{}`) })
+			}
+			_ = s.CloseNow()
+		}
+	}
+	rows.report(b, [2]string{"hop", "direct"})
+
+	const more = 16
+	descriptors := func() int { return len(names(b, fmt.Sprintf("/proc/%d/fd", owner.cmd.Process.Pid))) }
+	before := descriptors()
+	for range more {
+		owner.connect().reset()
+	}
+	b.ReportMetric(float64(descriptors()-before)/more, "descriptors/session")
+}
+
 // BenchmarkCrowd has many stock clients, all connected at once, each play a board game to its end.
 func BenchmarkCrowd(b *testing.B) {
 	pool := startPool(b, measured(), "--size", "8")

@@ -31,7 +31,7 @@ func debugfs(t *testing.T, pkg, request string) string {
 	return string(output)
 }
 
-func names(t *testing.T, dir string) (found []string) {
+func names(t testing.TB, dir string) (found []string) {
 	t.Helper()
 	entries, err := os.ReadDir(dir)
 	check(t, err)

@@ -15,7 +15,7 @@ import (
 )
 
 // startPeers starts pools that know of each other, each on a loopback address of its own.
-func startPeers(t *testing.T, places ...int) (pools []poolProcess) {
+func startPeers(t testing.TB, places ...int) (pools []poolProcess) {
 	free, err := net.Listen("tcp4", "127.0.0.1:0")
 	check(t, err)
 	t.Cleanup(func() { _ = free.Close() })
