@@ -24,9 +24,10 @@ jobs:
         run: pipx run openenv init template_env --output-dir "$RUNNER_TEMP"
       # Naming the VMM makes a runner without KVM fail, rather than give emulated figures.
       - name: Measure
+        shell: bash # for pipefail
         run: >-
           sudo env "PATH=$PATH" openenvvm bench "$RUNNER_TEMP/template_env" envs/tictactoe_env
-          --vmm firecracker --kernel bin/kernel/vmlinux --runs 9 --json --svg bench.svg >bench.json
+          --vmm firecracker --kernel bin/kernel/vmlinux --runs 9 --json --svg bench.svg | tee bench.json
       - uses: actions/upload-artifact@v4
         with:
           name: bench

@@ -97,7 +97,7 @@ func (l Live) Logs(ctx context.Context, follow bool, visit func([]terminal.Entry
 	for in := json.NewDecoder(conn); ; {
 		var entries []terminal.Entry
 		if in.Decode(&entries) != nil {
-			return nil //nolint:nilerr // however it ended, the log has
+			return nil // however it ended, the log has
 		}
 		visit(entries)
 	}

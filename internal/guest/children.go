@@ -44,7 +44,7 @@ func (c *children) reap() {
 			ended <- status
 			delete(c.awaited, pid)
 		}
-		for err == unix.ECHILD && len(c.awaited) == 0 { //nolint:errorlint // it is a bare errno
+		for err == unix.ECHILD && len(c.awaited) == 0 {
 			c.started.Wait()
 		}
 		c.mu.Unlock()

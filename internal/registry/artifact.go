@@ -1,4 +1,4 @@
-// Package registry keeps packages in OCI registries, as artifacts with a
+// Package registry keeps packages in OCI registries, as artefacts with a
 // compressed blob for each file. docs/package-format.md describes them.
 package registry
 

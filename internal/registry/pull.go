@@ -30,7 +30,7 @@ const (
 	stallTimeout = time.Minute
 )
 
-// artifact is a package in a registry.
+// A package in a registry.
 type artifact struct {
 	ref      name.Digest
 	files    []file

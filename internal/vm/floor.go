@@ -29,7 +29,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 		}
 		config.Start = func(cmd *exec.Cmd) error {
 			began = time.Now()
-			return v.cell.start(cmd)
+			return v.start(cmd)
 		}
 		machine, err := t.config.VMM.Restore(ctx, config, nil)
 		if err != nil {

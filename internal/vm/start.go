@@ -81,7 +81,7 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 		var began time.Time
 		config.Start = func(cmd *exec.Cmd) error {
 			began = time.Now()
-			return v.cell.start(cmd)
+			return v.start(cmd)
 		}
 		config.Console = io.MultiWriter(config.Console, terminal.NewLines(func(line string) {
 			if _, age, found := strings.Cut(line, agent.ReadyLine); found && ready.Err() == nil {
@@ -129,7 +129,7 @@ func (t *Template) start(ctx context.Context, token string, toSave bool, begin f
 	defer cancel()
 	err = begin(ctx, v, vmm.Config{
 		Machine: t.config.Bundle.Machine, Dir: v.dir, Volumes: len(t.config.Volumes), ToSave: toSave, User: v.user,
-		Start: v.cell.start, OpenTap: v.namespace.OpenTap, Warn: t.warnOnce, Console: v.throttle.to(v.console),
+		Start: v.start, OpenTap: v.namespace.OpenTap, Warn: t.warnOnce, Console: v.throttle.to(v.console),
 	})
 	if err != nil && v.life.Err() != nil {
 		err = context.Cause(v.life)
