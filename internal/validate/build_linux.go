@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -14,10 +13,6 @@ import (
 	"github.com/openenvvm/openenvvm/internal/registry"
 	"github.com/openenvvm/openenvvm/internal/report"
 )
-
-// unreachable matches a build that failed for want of a network, which is no fault of the environment's.
-const unreachable = `(?im)^.*(could ?n.t resolve host|failure in name resolution|name or service not known|no such host|ENOTFOUND|EAI_AGAIN|` +
-	`dns error|network is unreachable|failed to connect to|connection timed out|i/o timeout).*$`
 
 // checkBuild makes the target a package in dir, unless it is one, and names that in the launch options.
 func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check {
@@ -54,12 +49,7 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 	case !errors.As(err, &build), strings.Contains(err.Error(), "o space left on device"), strings.Contains(build.Message, "network bridge not found"):
 		return unjudged(err)
 	}
-	if line := regexp.MustCompile(unreachable).FindString(build.Output + "\n" + build.Message); line != "" {
-		c := unjudged(fmt.Errorf("the build needs a host that this machine cannot reach: %s", strings.TrimSpace(line)))
-		if c.Output = build.Output; strings.Contains(build.Step, "load metadata for") {
-			c.Message, c.Output = "the registry of its base image cannot be reached from this machine", build.Message
-			c.Remedy = "Name an image that can be, with --base-image."
-		}
+	if c, found := networkFault(build); found {
 		return c
 	}
 	c := failed("Mend the Dockerfile, so that \"docker build\" succeeds.", "%v", err)
