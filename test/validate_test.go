@@ -126,7 +126,7 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 func TestValidateReportsEveryTargetAndKeepsTextAsText(t *testing.T) {
 	t.Parallel()
 	dir := writeTree(t, map[string]string{"page.md": "kept\n<!-- openenvvm validate: begin -->\nstale\n<!-- openenvvm validate: end -->\nkept too\n"})
-	earlier, _ := validated(t, faultyURL(t, "none"), "-e", "KEY=s3cret")
+	earlier, _ := validated(t, faultyURL(t, "none"), "-e", "KEY=s3cret", "--", "serve", "a b")
 	text, _ := json.Marshal(earlier)
 	check(t, os.WriteFile(dir+"/earlier.json", text, 0o644))
 
@@ -145,7 +145,7 @@ func TestValidateReportsEveryTargetAndKeepsTextAsText(t *testing.T) {
 		t.Errorf("the XML holds %+v", junit)
 	}
 	page := read(t, dir, "page.md")
-	wantPhrases(t, page, "kept\n", "kept too", "2 passed", `&lt;b&gt;bold&lt;/b&gt; \| \[link\](x)`, "--env KEY")
+	wantPhrases(t, page, "kept\n", "kept too", "2 passed", `&lt;b&gt;bold&lt;/b&gt; \| \[link\](x)`, "--env KEY", "-- serve 'a b'")
 	for _, unwanted := range []string{"\x1b", "\x00", "\n::error", "stale", "s3cret"} {
 		if strings.Contains(page+p.output(), unwanted) {
 			t.Errorf("%q is in the output or the page", unwanted)

@@ -98,7 +98,7 @@ func (f *validateFlags) parse(a *app, cmd *cobra.Command, command []string) (opt
 	if err := cmp.Or(checkReportFolder(f.junit), checkReportFolder(f.markdown)); err != nil {
 		return options, err
 	}
-	options.Flags, options.Tool = recordFlags(cmd), "openenvvm "+version()
+	options.Flags, options.Tool = recordFlags(cmd, command), "openenvvm "+version()
 	text := a.screen.Beside(os.Stdout)
 	if f.json {
 		text = a.screen
@@ -121,9 +121,9 @@ func parseEpisode(texts []string, resetText string) (actions []any, reset map[st
 	return actions, reset, nil
 }
 
-// recordFlags returns the flags that can change a result, as a shell takes them.
+// recordFlags returns the flags that can change a result, and any command, as a shell takes them.
 // Values that may be secret are left out.
-func recordFlags(cmd *cobra.Command) []string {
+func recordFlags(cmd *cobra.Command, command []string) []string {
 	recorded := []string{}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		for _, value := range valuesOf(flag) {
@@ -133,17 +133,28 @@ func recordFlags(cmd *cobra.Command) []string {
 			case "env", "build-arg":
 				value, _, _ = strings.Cut(value, "=")
 			}
-			if !regexp.MustCompile(`^[\w./:=,@+-]+$`).MatchString(value) {
-				value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
-			}
-			if flag.Value.Type() == "bool" {
+			if value = shellWord(value); flag.Value.Type() == "bool" {
 				recorded = append(recorded, strings.TrimSuffix("--"+flag.Name+"="+value, "=true"))
 			} else {
 				recorded = append(recorded, "--"+flag.Name+" "+value)
 			}
 		}
 	})
+	if len(command) > 0 {
+		words := []string{"--"}
+		for _, word := range command {
+			words = append(words, shellWord(word))
+		}
+		recorded = append(recorded, strings.Join(words, " "))
+	}
 	return recorded
+}
+
+func shellWord(text string) string {
+	if regexp.MustCompile(`^[\w./:=,@+-]+$`).MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // conclude writes the reports, and returns the verdict.
