@@ -34,14 +34,13 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 	}
 
 	inDocker, inVM := failures(other.result.Checks), failures(v.result.Checks)
-	// A container that does not play says nothing of the checks that come after.
-	stopped := slices.ContainsFunc(inDocker, func(c report.Check) bool { return c.Name == "boot" || c.Name == "episode" })
-	onlyInVM := slices.DeleteFunc(slices.Clone(inVM), func(c report.Check) bool {
-		return stopped || slices.ContainsFunc(inDocker, func(d report.Check) bool { return d.Name == c.Name })
-	})
-	switch {
-	case len(onlyInVM) > 0:
-		return failed("Mend what the failed check names. If that is not the environment's doing, report it to openenvvm.", "it works in Docker, but fails the %s check in a VM", onlyInVM[0].Name)
+	switch own := onlyInVM(inDocker, inVM); {
+	case own != "":
+		const remedy = "Mend what the failed check names. If that is not the environment's doing, report it to openenvvm."
+		if len(inDocker) > 0 {
+			return failed(remedy, "it fails the %s check only in a VM; in Docker it fails %s: %s", own, inDocker[0].Name, inDocker[0].Message)
+		}
+		return failed(remedy, "it works in Docker, but fails the %s check in a VM", own)
 	case len(inDocker) > 0 && len(inVM) == 0:
 		c := warned("The fault is the environment's own, and may come and go.", "it works in a VM, but not in Docker; there, %s: %s", inDocker[0].Name, inDocker[0].Message)
 		c.Output = inDocker[0].Output
@@ -74,6 +73,20 @@ func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, oth
 		lines, aside = differences(other.played, again, "Docker", append([]episode.Transcript{v.played}, v.restored...), "the VM")
 	}
 	return lines, aside, nil
+}
+
+// onlyInVM names the first check that a VM failed, and that the container got to and did not.
+func onlyInVM(inDocker, inVM []report.Check) string {
+	for _, name := range checkNames {
+		named := func(c report.Check) bool { return c.Name == name }
+		switch alsoInDocker := slices.ContainsFunc(inDocker, named); {
+		case alsoInDocker && (name == "boot" || name == "episode"):
+			return "" // a container that does not play says nothing of the checks that come after
+		case !alsoInDocker && slices.ContainsFunc(inVM, named):
+			return name
+		}
+	}
+	return ""
 }
 
 func failures(checks []report.Check) []report.Check {
