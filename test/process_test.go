@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -204,4 +205,9 @@ func isRunning(pid int) bool {
 func cached(cache, part string) []string {
 	paths, _ := filepath.Glob(filepath.Join(cache, "uid0", part))
 	return paths
+}
+
+// withoutJailDisks leaves out the copies of root disks, which the jailer needs even where there is no snapshot.
+func withoutJailDisks(paths []string) []string {
+	return slices.DeleteFunc(paths, func(path string) bool { return strings.Contains(path, "/snapshots/disk-") })
 }

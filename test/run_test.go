@@ -214,7 +214,7 @@ func TestRunColdWithOptions(t *testing.T) {
 			t.Errorf("the VMM's %s has a variable's value", file)
 		}
 	}
-	if snapshots := cached(cache, "snapshots/*"); len(snapshots) > 0 {
+	if snapshots := withoutJailDisks(cached(cache, "snapshots/*")); len(snapshots) > 0 {
 		t.Errorf("--cold left %v", snapshots)
 	}
 
@@ -258,7 +258,7 @@ func TestRunExplainsAServerThatFails(t *testing.T) {
 			if strings.Contains(p.output(), "\x1b") {
 				t.Error("the guest's escape sequences reached the terminal")
 			}
-			if left := append(cached(cache, "vms/*"), cached(cache, "snapshots/*/*")...); len(left) > 0 {
+			if left := append(cached(cache, "vms/*"), withoutJailDisks(cached(cache, "snapshots/*/*"))...); len(left) > 0 {
 				t.Errorf("left behind: %v", left)
 			}
 		})
