@@ -23,6 +23,10 @@ const CPUVariable = "OPENENVVM_QEMU_CPU"
 
 const fileBackend = "memory-backend-file,mem-path=" + vmm.MemoryFile
 
+// withoutCmpxchg16b keeps the guest's kernel from an instruction that QEMU before 8.0 runs on stale
+// flags. An interrupt just after it then saves garbage as EFLAGS, and the kernel panics in kmalloc.
+const withoutCmpxchg16b = "clearcpuid=141"
+
 // board is what differs between architectures.
 type board struct {
 	program, debianPackage string
@@ -36,7 +40,7 @@ var boards = map[string]board{
 		// Nehalem is the oldest CPU that current wheels run on. Newer ones make
 		// libraries choose AVX, which is slower to emulate than what it replaces.
 		machine: "microvm,acpi=on,rtc=on,pcie=off,usb=off", cpu: "Nehalem",
-		kernelArgs: []string{"console=ttyS0", "reboot=t", "no_timer_check", "tsc=reliable"},
+		kernelArgs: []string{"console=ttyS0", "reboot=t", "no_timer_check", "tsc=reliable", withoutCmpxchg16b},
 	},
 	"arm64": {
 		program: "qemu-system-aarch64", debianPackage: "qemu-system-arm",
