@@ -79,10 +79,11 @@ func routes() http.Handler {
 type object = map[string]any
 
 func observe() object {
-	processes, _ := filepath.Glob("/proc/[0-9]*/exe")
+	// A pattern that ended in "exe" would list every process's folder, which costs more than a restore.
+	processes, _ := filepath.Glob("/proc/[0-9]*")
 	probes := 0
 	for _, process := range processes {
-		if program, _ := os.Readlink(process); program == "/bin/probe" {
+		if program, _ := os.Readlink(process + "/exe"); program == "/bin/probe" {
 			probes++
 		}
 	}
