@@ -122,16 +122,7 @@ func (n *Namespace) addTap() error {
 		return err
 	}
 	defer handle.Close()
-	device, err := openTap()
-	if err != nil {
-		return err
-	}
-	// The VMM attaches to it with no capability, by its group.
-	fd, group := int(device.Fd()), os.Getegid()
-	if confine.CanSwitchUser() {
-		group = confine.Group
-	}
-	if err := errors.Join(unix.IoctlSetInt(fd, unix.TUNSETGROUP, group), unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1), device.Close()); err != nil {
+	if err := makeTap(); err != nil {
 		return err
 	}
 	tap, err := handle.LinkByName(TapName)
@@ -146,6 +137,23 @@ func (n *Namespace) addTap() error {
 		handle.LinkSetUp(tap),
 		handle.NeighSet(&netlink.Neigh{LinkIndex: tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
 	)
+}
+
+// makeTap leaves a device that nobody is attached to.
+func makeTap() error {
+	// A child that was forked meanwhile would stay attached until its exec, and the VMM would find the device busy.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	device, err := openTap()
+	if err != nil {
+		return err
+	}
+	// The VMM attaches to it with no capability, by its group.
+	fd, group := int(device.Fd()), os.Getegid()
+	if confine.CanSwitchUser() {
+		group = confine.Group
+	}
+	return errors.Join(unix.IoctlSetInt(fd, unix.TUNSETGROUP, group), unix.IoctlSetInt(fd, unix.TUNSETPERSIST, 1), device.Close())
 }
 
 // OpenTap attaches to the namespace's device.
