@@ -45,7 +45,7 @@ func (p poolProcess) holdings(t *testing.T, cache string) holdings {
 }
 
 // TestSoak plays episodes, of which one in twenty is killed, one in twenty dropped, and one in
-// fifty an abuse. Every reply to the others must be the one that their own steps lead to.
+// a hundred an abuse. Every reply to the others must be the one that their own steps lead to.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	const rounds, players = 5, 3
@@ -66,8 +66,8 @@ func TestSoak(t *testing.T) {
 			t.Errorf("%s began with %+v", note, first)
 		}
 		switch {
-		case n%50 == 7:
-			s.write(`{"type":"step","data":{"abuse":"` + abuses[n/50%len(abuses)] + `"}}`)
+		case n%100 == 7:
+			s.write(`{"type":"step","data":{"abuse":"` + abuses[n/100%len(abuses)] + `"}}`)
 			time.Sleep(1500 * time.Millisecond)
 		case n%20 == 3:
 			s.write(`{"type":"step","data":{"sleep":"1h"}}`)

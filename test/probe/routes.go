@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -79,19 +79,25 @@ func routes() http.Handler {
 type object = map[string]any
 
 func observe() object {
-	// A pattern that ended in "exe" would list every process's folder, which costs more than a restore.
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	probes := 0
-	for _, process := range processes {
-		if program, _ := os.Readlink(process + "/exe"); program == "/bin/probe" {
-			probes++
-		}
-	}
 	note, _ := os.ReadFile("/dev/shm/note")
 	return object{
 		"boot": bootID, "resets": resets.Load(), "steps": steps.Load(), "random": kernelRandom(),
-		"time": time.Now(), "note": string(note), "processes": probes,
+		"time": time.Now(), "note": string(note), "processes": countProbes(),
 	}
+}
+
+// countProbes passes over the kernel's threads, which came first and are slow to look at under emulation.
+func countProbes() (probes int) {
+	entries, _ := os.ReadDir("/proc")
+	self := os.Getpid()
+	for _, entry := range entries {
+		if pid, _ := strconv.Atoi(entry.Name()); pid >= self {
+			if program, _ := os.Readlink("/proc/" + entry.Name() + "/exe"); program == "/bin/probe" {
+				probes++
+			}
+		}
+	}
+	return probes
 }
 
 func kernelRandom() string {
