@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,8 +40,12 @@ func readStatus() (agent.Status, error) {
 // readUsage allows for the largest peak that a process has come down from.
 func readUsage() agent.Usage {
 	var shed uint64
-	processes, _ := filepath.Glob("/proc/[0-9]*/status")
-	for _, status := range processes {
+	for _, pid := range processes() {
+		// The kernel's threads have no program, and under emulation reading them all takes a second.
+		if _, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid)); err != nil {
+			continue
+		}
+		status := fmt.Sprintf("/proc/%d/status", pid)
 		peak := procNumber(status, "VmHWM:")
 		shed = max(shed, peak-min(peak, procNumber(status, "VmRSS:")))
 	}

@@ -127,7 +127,7 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 		return v.checkSnapshot(ctx, server, clone, cloneErr)
 	})
 	v.check("seed", func() report.Check { return v.checkSeed(ctx, server, v.restored) })
-	if cloned {
+	if release(); cloned {
 		v.check("variety", func() report.Check { return v.checkFreshVMs(ctx) })
 	}
 }
@@ -161,11 +161,11 @@ func (v *vmTrial) lastOutput(ctx context.Context, guest *vm.VM) string {
 func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ episode.Server, release func()) {
 	server := episode.Server{Client: openenv.NewDialClient(guest.Dial), Life: guest.Life(), Timeout: v.Timeout}
 	stop := v.memory.follow(ctx, guest, v.Timeout)
-	return server, func() {
+	return server, sync.OnceFunc(func() {
 		stop()
 		server.Close()
 		_ = guest.Close() // its files go with the launcher's
-	}
+	})
 }
 
 func (v *vmTrial) checkSnapshot(ctx context.Context, cold episode.Server, clone *vm.VM, err error) report.Check {
