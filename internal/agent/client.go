@@ -18,6 +18,9 @@ import (
 // EntropySize is how many random bytes reseed a guest's kernel.
 const EntropySize = 64
 
+// staleAfter is how far behind a restored guest's clock may be left.
+const staleAfter = 500 * time.Millisecond
+
 // Client is the host's end of a control connection. It trusts nothing that the
 // guest sends.
 type Client struct {
@@ -111,7 +114,12 @@ func now() []byte { return binary.BigEndian.AppendUint64(nil, uint64(time.Now().
 func (c *Client) Refresh(ctx context.Context, scope Scope) (warning string, err error) {
 	entropy := make([]byte, EntropySize)
 	rand.Read(entropy)
+	began := time.Now()
 	text, err := c.call(ctx, KindRefresh, append(append(now(), byte(scope)), entropy...))
+	// On a crowded host the time was stale when the guest read it. The guest is awake now, so a second comes sooner.
+	if err == nil && time.Since(began) > staleAfter {
+		err = c.SetClock(ctx)
+	}
 	return string(text), err
 }
 

@@ -3,8 +3,10 @@ package agent
 import (
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // A real agent cannot be made to send these.
@@ -29,5 +31,30 @@ func TestClientDropsAGuestThatBreaksTheProtocol(t *testing.T) {
 		if _, err := client.Result(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+// A real guest is late only on a crowded host.
+func TestALateRefreshIsFollowedByTheTime(t *testing.T) {
+	host, guest := net.Pipe()
+	asked := make(chan []Kind)
+	go func() {
+		var kinds []Kind
+		for kind, _, err := ReadFrame(guest); err == nil; kind, _, err = ReadFrame(guest) {
+			if kinds = append(kinds, kind); kind != KindHello {
+				time.Sleep(staleAfter + time.Millisecond)
+				_ = WriteFrame(guest, KindReply, nil)
+			}
+		}
+		asked <- kinds
+	}()
+	client, err := Attach(host, "token", io.Discard, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, err = client.Refresh(t.Context(), ReseedNone)
+	client.Close()
+	if kinds := <-asked; err != nil || !slices.Equal(kinds, []Kind{KindHello, KindRefresh, KindClock}) {
+		t.Errorf("the guest was sent %v, and the error is %v", kinds, err)
 	}
 }
