@@ -56,8 +56,10 @@ func (v *VM) watchAgent() {
 
 // explain replaces the error of a call to the agent with why the guest ended, if it has.
 func (v *VM) explain(ctx context.Context, err error) error {
-	if err == nil || ctx.Err() != nil {
-		return err
+	if err == nil {
+		return nil
+	} else if ctx.Err() != nil {
+		return context.Cause(ctx) // the guest's own end, for a context from WhileAlive
 	}
 	select {
 	case <-v.agent.Done():
