@@ -18,7 +18,7 @@ import (
 // EntropySize is how many random bytes reseed a guest's kernel.
 const EntropySize = 64
 
-// staleAfter is how far behind a restored guest's clock may be left.
+// staleAfter is how far behind a guest's clock may be left.
 const staleAfter = 500 * time.Millisecond
 
 // Client is the host's end of a control connection. It trusts nothing that the
@@ -103,8 +103,19 @@ func (c *Client) Close() {
 
 // SetClock gives the guest the host's time.
 func (c *Client) SetClock(ctx context.Context) error {
-	_, err := c.call(ctx, KindClock, now())
+	_, err := c.callWithTime(ctx, KindClock, nil)
 	return err
+}
+
+// callWithTime makes a call whose payload begins with the time.
+func (c *Client) callWithTime(ctx context.Context, kind Kind, rest []byte) ([]byte, error) {
+	began := time.Now()
+	answer, err := c.call(ctx, kind, append(now(), rest...))
+	// On a crowded host the time was stale when the guest read it. The guest is awake now, so a second comes sooner.
+	if err == nil && time.Since(began) > staleAfter {
+		_, err = c.call(ctx, KindClock, now())
+	}
+	return answer, err
 }
 
 func now() []byte { return binary.BigEndian.AppendUint64(nil, uint64(time.Now().UnixNano())) }
@@ -114,12 +125,7 @@ func now() []byte { return binary.BigEndian.AppendUint64(nil, uint64(time.Now().
 func (c *Client) Refresh(ctx context.Context, scope Scope) (warning string, err error) {
 	entropy := make([]byte, EntropySize)
 	rand.Read(entropy)
-	began := time.Now()
-	text, err := c.call(ctx, KindRefresh, append(append(now(), byte(scope)), entropy...))
-	// On a crowded host the time was stale when the guest read it. The guest is awake now, so a second comes sooner.
-	if err == nil && time.Since(began) > staleAfter {
-		err = c.SetClock(ctx)
-	}
+	text, err := c.callWithTime(ctx, KindRefresh, append([]byte{byte(scope)}, entropy...))
 	return string(text), err
 }
 

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"io"
 	"net"
 	"slices"
@@ -35,7 +36,7 @@ func TestClientDropsAGuestThatBreaksTheProtocol(t *testing.T) {
 }
 
 // A real guest is late only on a crowded host.
-func TestALateRefreshIsFollowedByTheTime(t *testing.T) {
+func TestATimeThatIsReadLateIsSentAgain(t *testing.T) {
 	host, guest := net.Pipe()
 	asked := make(chan []Kind)
 	go func() {
@@ -53,8 +54,9 @@ func TestALateRefreshIsFollowedByTheTime(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = client.Refresh(t.Context(), ReseedNone)
+	err = errors.Join(err, client.SetClock(t.Context()))
 	client.Close()
-	if kinds := <-asked; err != nil || !slices.Equal(kinds, []Kind{KindHello, KindRefresh, KindClock}) {
+	if kinds := <-asked; err != nil || !slices.Equal(kinds, []Kind{KindHello, KindRefresh, KindClock, KindClock, KindClock}) {
 		t.Errorf("the guest was sent %v, and the error is %v", kinds, err)
 	}
 }
