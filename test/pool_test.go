@@ -102,6 +102,33 @@ func wantClosed(t testing.TB, s socket, code websocket.StatusCode) {
 	}
 }
 
+func TestPoolStartsAnotherVMIfOneDiesOnItsWay(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, probe, "--size", "0")
+	p.delete(p.create().ID)
+	// A kill that comes late finds a VM that has started, so there may be several tries.
+	for range 10 {
+		p.settle(0)
+		killed := make(chan struct{})
+		go func() {
+			defer close(killed)
+			for t.Context().Err() == nil {
+				if vmms := p.children(); len(vmms) > 0 && syscall.Kill(vmms[0], syscall.SIGKILL) == nil {
+					return
+				}
+				time.Sleep(5 * time.Millisecond)
+			}
+		}()
+		id := p.create().ID
+		<-killed
+		p.delete(id)
+		if p.metric(`openenvvm_failures_total{cause="vm_start"}`) > 0 {
+			return
+		}
+	}
+	t.Error("no kill found a VM that was starting")
+}
+
 func TestPoolIsolatesEpisodes(t *testing.T) {
 	t.Parallel()
 	p := startPool(t, probe)

@@ -103,6 +103,10 @@ func TestSoak(t *testing.T) {
 		held = append(held, p.holdings(t, cache))
 		t.Logf("%d episodes, %d of them undisturbed and right, after %v: %+v", played.Load(), checked.Load(), time.Since(began).Round(time.Second), held[round-1])
 	}
+	// The pool tries a failed start again, which would hide it from the players.
+	if failed := p.metric(`openenvvm_failures_total{cause="vm_start"}`); failed > 0 {
+		t.Errorf("%v VMs did not start", failed)
+	}
 	// The runtime keeps some threads and memory for later, so those have a margin.
 	if first, last := held[0], held[len(held)-1]; last.ResidentMiB > first.ResidentMiB+32 || last.DiskMiB > first.DiskMiB+2 || last.Threads > first.Threads+16 || last.Cgroups != 2 {
 		t.Errorf("the pool went from %+v to %+v", first, last)

@@ -122,9 +122,13 @@ func (p *Pool) startFailed(err error) {
 // take returns a running VM that nobody has used.
 func (p *Pool) take(ctx context.Context) (*instance, error) {
 	began := time.Now()
-	for {
+	for failed := false; ; {
 		guest, err := p.order(ctx)
-		if err != nil {
+		// One start can fail by chance, and that should not cost a trainer its episode.
+		if err != nil && !failed && ctx.Err() == nil && p.life.Err() == nil {
+			failed = true
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		guest.taken.Store(true)
