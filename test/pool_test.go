@@ -129,6 +129,22 @@ func TestPoolStartsAnotherVMIfOneDiesOnItsWay(t *testing.T) {
 	t.Error("no kill found a VM that was starting")
 }
 
+func TestASessionThatEndsDuringAMessageIsNoFailure(t *testing.T) {
+	t.Parallel()
+	p := startPool(t, probe)
+	s := p.connect()
+	s.reset()
+	// A server that sleeps reads nothing, so the pool is left writing the second step.
+	s.write(`{"type":"step","data":{"sleep":"1h"}}`)
+	s.write(`{"type":"step","data":{"note":"` + strings.Repeat("x", 16<<20) + `"}}`)
+	eventually(t, "the second step", func() bool { return p.describe(s.id).Steps == 2 })
+	p.delete(s.id)
+	p.settle(1)
+	if n := p.metric(`openenvvm_failures_total{cause="socket_broken"}`); n != 0 {
+		t.Errorf("the server was blamed for %v broken sockets", n)
+	}
+}
+
 func TestPoolIsolatesEpisodes(t *testing.T) {
 	t.Parallel()
 	p := startPool(t, probe)

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
@@ -31,6 +32,8 @@ type link struct {
 	path string
 	// ended is closed once err is set.
 	ended chan struct{}
+	// cut says that the pool dropped the socket during a message, which is no fault of the server's.
+	cut atomic.Bool
 
 	mu      sync.Mutex
 	waiting []answerFunc
@@ -61,7 +64,7 @@ func (g *instance) adopt(conn *socket.Conn, path string, listener *Attachment, u
 		defer context.AfterFunc(g.vm.Life(), conn.Close)()
 		err := l.pump()
 		conn.Close()
-		if !isClosure(err) && !errors.Is(l.failure(), errLinkClosed) {
+		if !isClosure(err) && !l.cut.Load() && !errors.Is(l.failure(), errLinkClosed) {
 			err = g.explainBreak(err)
 		}
 		l.finish(err)
@@ -171,8 +174,14 @@ func (l *link) send(ctx context.Context, m socket.Message, answer answerFunc) {
 	if forgotten != nil {
 		forgotten(socket.Message{}, &socket.CloseError{})
 	}
-	defer context.AfterFunc(ctx, l.conn.Close)()
+	stop := context.AfterFunc(ctx, func() {
+		l.cut.Store(true)
+		l.conn.Close()
+	})
 	_ = l.conn.Write(m) // the pump sees whatever broke, and answers
+	if !stop() {
+		l.cut.Store(true) // before the caller can close the link
+	}
 }
 
 // exchange sends a message of the pool's own, and returns the reply.
@@ -200,7 +209,9 @@ func (l *link) close(ctx context.Context) (confirmed bool) {
 	wasOpen := l.err == nil
 	l.listener, l.err = nil, errLinkClosed
 	l.mu.Unlock()
-	if !wasOpen {
+	if l.cut.Load() {
+		return false
+	} else if !wasOpen {
 		return true
 	}
 	defer context.AfterFunc(ctx, l.conn.Close)()
