@@ -4,7 +4,7 @@ linters:
   settings:
     errcheck:
       exclude-functions:
-        - (*github.com/openenvvm/openenvvm/internal/workdir.Dir).Remove # the next owner clears what is left
+        - (*github.com/openenvvm/openenvvm/internal/store/workdir.Dir).Remove # the next owner clears what is left
         - (*github.com/coder/websocket.Conn).CloseNow
     misspell:
       locale: UK

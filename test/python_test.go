@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 // draws has the next number of each generator in each process.

@@ -23,7 +23,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
-	"github.com/openenvvm/openenvvm/internal/relay"
+	"github.com/openenvvm/openenvvm/internal/network/relay"
 )
 
 // privateRegistry serves, on loopback and behind wrap, a registry that wants a password. It returns a DOCKER_CONFIG that has it.

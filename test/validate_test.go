@@ -16,8 +16,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openenvvm/openenvvm/internal/relay"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/network/relay"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func validated(t *testing.T, args ...string) (result report.Report, status int) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/openenvvm/openenvvm/internal/checkpoint"
-	"github.com/openenvvm/openenvvm/internal/postmortem"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 

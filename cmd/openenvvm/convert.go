@@ -8,7 +8,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert"
-	"github.com/openenvvm/openenvvm/internal/owner"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
 )
 
 func newConvertCommand(a *app) *cobra.Command {

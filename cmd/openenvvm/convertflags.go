@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openenvvm/openenvvm/internal/convert"
-	"github.com/openenvvm/openenvvm/internal/dockerfile"
+	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
 )
 
 // maxSecret is BuildKit's limit.

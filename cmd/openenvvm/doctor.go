@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openenvvm/openenvvm/internal/doctor"
-	"github.com/openenvvm/openenvvm/internal/owner"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func newDoctorCommand(a *app) *cobra.Command {

@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/registry"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 )
 
 func newInspectCommand(a *app) *cobra.Command {

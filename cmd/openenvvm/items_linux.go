@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/control"
-	"github.com/openenvvm/openenvvm/internal/postmortem"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // item is something that runs, or else an episode that was kept.

@@ -7,7 +7,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/cluster"
+	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 )
 
 // joinCluster returns nil for a pool that stands alone.

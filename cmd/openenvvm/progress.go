@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/registry"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 )
 
 // progress shows a conversion's stages: as a live line on a terminal, and as

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openenvvm/openenvvm/internal/owner"
-	"github.com/openenvvm/openenvvm/internal/registry"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
 )
 
 func newPullCommand(a *app) *cobra.Command {

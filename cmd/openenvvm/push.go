@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openenvvm/openenvvm/internal/registry"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 )
 
 func newPushCommand(a *app) *cobra.Command {

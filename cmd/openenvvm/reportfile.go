@@ -5,7 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/openenvvm/openenvvm/internal/owner"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
 )
 
 // checkReportFolder comes first, as a report that cannot be written is better known before the work than after.

@@ -3,8 +3,8 @@ package main
 import (
 	"os"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
 	"github.com/openenvvm/openenvvm/internal/guest"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
 // takeOtherRole does not return if this process is a guest's init, or the VMMs' reaper.

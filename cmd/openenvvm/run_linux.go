@@ -9,8 +9,8 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/launch"
-	"github.com/openenvvm/openenvvm/internal/relay"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/network/relay"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
-	"github.com/openenvvm/openenvvm/internal/volume"
+	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 // runFlags are the flags that say how a package is run.

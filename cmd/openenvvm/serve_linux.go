@@ -15,7 +15,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/launch"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // service is what run and pool have in common: a port, a launcher, and a line in ps.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 func printJSON(value any) error {

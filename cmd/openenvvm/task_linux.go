@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/archive"
-	"github.com/openenvvm/openenvvm/internal/owner"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/archive"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 

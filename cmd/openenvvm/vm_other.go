@@ -7,8 +7,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bench"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/launch"
 )
 

@@ -11,17 +11,17 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/registry"
-	"github.com/openenvvm/openenvvm/internal/source"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm"
-	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
 // slowSample is the time past which a row is not sampled again.

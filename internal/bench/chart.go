@@ -6,7 +6,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // SVG draws each environment's times to the first reset, at the fewest live episodes. The

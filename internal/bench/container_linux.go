@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/launch"
-	"github.com/openenvvm/openenvvm/internal/memory"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
 

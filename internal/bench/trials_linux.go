@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/episode"
-	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
 

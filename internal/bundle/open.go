@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 const remedy = "copy the package again, or convert it again with --force"

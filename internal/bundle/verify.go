@@ -10,7 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // largeFiles are the files that metadata.json gives digests for.

@@ -16,9 +16,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/relay"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/network/relay"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 const socketFile = "control.sock"

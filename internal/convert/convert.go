@@ -11,11 +11,11 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/dockerfile"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/source"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // The size of a VM, unless the options say otherwise.

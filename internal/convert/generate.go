@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // ErrNothingToBuild refuses a folder that is no environment.

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/dockerfile"
 )
 
 func (c *conversion) buildImage(ctx context.Context, r recipe, tag string) (_ *docker.Image, err error) {

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/internal/convert/kernel"
 	"github.com/openenvvm/openenvvm/kernels"
 )
 

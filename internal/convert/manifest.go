@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
-	"github.com/openenvvm/openenvvm/internal/source"
 )
 
 // readManifest takes what it can from the manifest in dir, which never stops a conversion.

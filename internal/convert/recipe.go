@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/dockerfile"
+	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/source"
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // recipe is how an environment's image is built.

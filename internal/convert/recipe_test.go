@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/source"
 )
 
 func TestFindRecipe(t *testing.T) {

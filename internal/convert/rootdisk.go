@@ -8,9 +8,9 @@ import (
 	"os"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // addRootDisk writes the image, with its Python files compiled, into the draft.

@@ -9,9 +9,9 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/dockerfile"
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // newBuild fits a Dockerfile that uses the network to the user's mirrors, proxy and certificates.

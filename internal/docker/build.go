@@ -23,8 +23,8 @@ import (
 	"github.com/tonistiigi/fsutil"
 	fstypes "github.com/tonistiigi/fsutil/types"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/owner"
+	"github.com/openenvvm/openenvvm/internal/host/owner"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // Build describes one image to build.

@@ -10,8 +10,8 @@ import (
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/pkg/stdcopy"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
-	"github.com/openenvvm/openenvvm/internal/volume"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 // Run describes a container, in the terms of "docker run".

@@ -22,7 +22,7 @@ import (
 	"github.com/docker/cli/cli/context/store"
 	"github.com/docker/docker/client"
 
-	"github.com/openenvvm/openenvvm/internal/workdir"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
 const pingTimeout = 20 * time.Second

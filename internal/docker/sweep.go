@@ -10,8 +10,8 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/workdir"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
 // ownerLabel names, on each container, a host and a folder there that lasts as long as the container's owner.

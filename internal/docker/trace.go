@@ -10,7 +10,7 @@ import (
 
 	control "github.com/moby/buildkit/api/services/control"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // stepLines is how much of a failed step's output is shown.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 // Check is one finding. It fails only if no VM can run.

@@ -5,7 +5,7 @@ package doctor
 import (
 	"context"
 
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func examineHost(context.Context) []Check {

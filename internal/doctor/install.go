@@ -19,7 +19,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/workdir"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
 // DefaultRelease is the Firecracker that the tests were run on.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 	"github.com/openenvvm/openenvvm/internal/pool"
-	"github.com/openenvvm/openenvvm/internal/socket"
 )
 
 // linger is how long a Service may go on sending new clients to a pool that is draining.

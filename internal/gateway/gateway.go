@@ -18,7 +18,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/openenvvm/openenvvm/internal/cluster"
+	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )

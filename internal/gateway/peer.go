@@ -18,7 +18,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/cluster"
+	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
 

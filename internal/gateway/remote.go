@@ -13,8 +13,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 	"github.com/openenvvm/openenvvm/internal/pool"
-	"github.com/openenvvm/openenvvm/internal/socket"
 )
 
 // maxPipelined bounds the requests that are on their way to a peer. More wait.

@@ -9,9 +9,9 @@ import (
 	"net/http"
 	"syscall"
 
-	"github.com/openenvvm/openenvvm/internal/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 )
 
 // apiError is a refusal with a status of its own.

@@ -18,8 +18,8 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 	"github.com/openenvvm/openenvvm/internal/pool"
-	"github.com/openenvvm/openenvvm/internal/socket"
 )
 
 // sessionHeader gives a socket's session id in the answer to its handshake.

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // The statuses that a shell, and Docker, give a command that never started.

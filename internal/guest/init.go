@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // IsInit reports whether this process is PID 1 of a guest.

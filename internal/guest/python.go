@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 //go:embed reseed.py

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // The host attaches the disks in this order.

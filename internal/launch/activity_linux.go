@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 

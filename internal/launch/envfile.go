@@ -5,7 +5,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // Variables returns the entries of the env files, and then those of the flags.

@@ -9,16 +9,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/registry"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
-	"github.com/openenvvm/openenvvm/internal/volume"
+	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 // restoreTimeout is far beyond any restore that will succeed, even on a crowded host.

@@ -12,11 +12,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
-	"github.com/openenvvm/openenvvm/internal/volume"
+	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 // DefaultDiskSize is the size of a VM's scratch disk, which is sparse.

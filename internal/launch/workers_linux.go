@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // patientWithWorkers returns the variables of a process under emulation. There

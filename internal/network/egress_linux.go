@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/relay"
+	"github.com/openenvvm/openenvvm/internal/network/relay"
 )
 
 const (

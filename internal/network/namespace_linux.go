@@ -15,7 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
 // Namespace is one VM's network. One thread of this process lives in it, opens

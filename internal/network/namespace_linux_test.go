@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
 func TestATapIsFreeWhileOtherProcessesStart(t *testing.T) {

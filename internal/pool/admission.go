@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 )
 

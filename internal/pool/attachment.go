@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/socket"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 )
 
 // ErrReplaced ends a socket whose session has been given another.

@@ -5,7 +5,7 @@ package pool
 import (
 	"context"
 
-	"github.com/openenvvm/openenvvm/internal/postmortem"
+	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
 )
 
 // noteFault marks the episode as one to keep. The first fault is the one that is told.

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/openenvvm/openenvvm/internal/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 )
 
 // ErrCold refuses to copy a VM that was not restored, and so has no snapshot to differ from.

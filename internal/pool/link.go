@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/socket"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 )
 
 const (

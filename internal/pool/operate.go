@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/control"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // Targets returns the sessions as an operator reaches them. Each starts from the pool's own item.

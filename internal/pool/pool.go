@@ -13,8 +13,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/openenvvm/openenvvm/internal/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 )
 
 // ErrStopping refuses a session because the pool is shutting down.

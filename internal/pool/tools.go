@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/socket"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 )
 
 // OpenTools readies the session for JSON-RPC calls over HTTP. If it has an

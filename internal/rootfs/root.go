@@ -10,7 +10,7 @@ import (
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
-	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 )
 
 // Revision rises whenever the same layers would give a different disk.

@@ -8,7 +8,7 @@ import (
 	"github.com/diskfs/go-diskfs/backend/file"
 	"github.com/diskfs/go-diskfs/filesystem/ext4"
 
-	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 )
 
 // Limits on the size of a scratch disk.

@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/registry"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 // checkBuild makes the target a package in dir, unless it is one, and names that in the launch options.

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/openenvvm/openenvvm/internal/episode"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func TestOnlyLastingDifferencesAreReported(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
-	"github.com/openenvvm/openenvvm/internal/report"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/report"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // checkDocker gives a container the checks that need no VM, and compares the results.

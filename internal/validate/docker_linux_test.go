@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func TestAFaultInDockerExcusesOnlyWhatItHides(t *testing.T) {

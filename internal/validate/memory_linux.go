@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/launch"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 

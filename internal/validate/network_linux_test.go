@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func TestOnlyTheNetworksFaultsLeaveABuildUnjudged(t *testing.T) {

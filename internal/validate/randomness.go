@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/openenvvm/openenvvm/internal/episode"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 // checkSeed compares the first observation with that of more resets on s, and of other episodes.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/episode"
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 const seeOutput = "See the server's output. --against-docker tells whether the same happens in a container."

@@ -17,12 +17,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/report"
-	"github.com/openenvvm/openenvvm/internal/source"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/report"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // DefaultTimeout is the stock client's limit for a reply. Emulation gets three times that.

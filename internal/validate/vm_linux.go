@@ -9,16 +9,16 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
 	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/report"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
+	"github.com/openenvvm/openenvvm/internal/text/report"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
-	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
 // restoredPlays is how many clones show which parts of an episode are random.

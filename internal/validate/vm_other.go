@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/openenvvm/openenvvm/internal/report"
+	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func (t *trial) judgeVM(context.Context, string) {

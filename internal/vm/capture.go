@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/memory"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
-	"github.com/openenvvm/openenvvm/internal/sparse"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 

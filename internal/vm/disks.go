@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
-	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 

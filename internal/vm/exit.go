@@ -7,8 +7,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // ExitError is the end of a guest's command.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/convert/kernel"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/kernel"
 	"github.com/openenvvm/openenvvm/kernels"
 )
 

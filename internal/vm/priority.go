@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
 // Yield has the VMM run only when nothing else wants to, or else undoes that.

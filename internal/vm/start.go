@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/internal/convert/kernel"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
-	"github.com/openenvvm/openenvvm/internal/sparse"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 

@@ -18,15 +18,15 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/kernel"
+	"github.com/openenvvm/openenvvm/internal/convert/kernel"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
-	"github.com/openenvvm/openenvvm/internal/volume"
-	"github.com/openenvvm/openenvvm/internal/workdir"
+	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 const cachePart, workPrefix = "vms", "run-"

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 

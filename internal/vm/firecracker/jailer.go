@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 

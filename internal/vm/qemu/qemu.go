@@ -13,7 +13,7 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/confine"
+	"github.com/openenvvm/openenvvm/internal/host/confine"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )

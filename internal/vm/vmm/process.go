@@ -8,7 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // Binary is a VMM's program.

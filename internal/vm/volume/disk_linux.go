@@ -15,10 +15,10 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 )
 
 const diskFile = "volume.ext4"

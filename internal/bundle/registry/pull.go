@@ -20,7 +20,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // IsRepository reports whether a web address names a repository or a Space,

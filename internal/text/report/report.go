@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/openenvvm/openenvvm/internal/textfile"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // Version rises when a field of the JSON changes its meaning or goes.

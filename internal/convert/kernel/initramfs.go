@@ -15,7 +15,7 @@ import (
 
 	"github.com/cavaliergopher/cpio"
 
-	"github.com/openenvvm/openenvvm/internal/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // WriteInitramfs writes what a guest boots into: this program as its init,

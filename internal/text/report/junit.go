@@ -6,7 +6,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 type junitCounts struct {

@@ -9,7 +9,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // self is this program, even if its file has since been replaced.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 func TestSnapshotsAreBuiltOnceAndEvictedOnlyWhenUnused(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // A page that has these two lines keeps what is outside them.

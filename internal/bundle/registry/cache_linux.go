@@ -9,9 +9,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
-	"github.com/openenvvm/openenvvm/internal/sparse"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 )
 
 // Open reads the package in a folder, or that of an oci:REF, which is kept in the cache

@@ -16,8 +16,8 @@ import (
 	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/workdir"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
 // LimitVariable names the environment variable that bounds the snapshots' size on disk.

@@ -20,11 +20,11 @@ import (
 
 	"github.com/docker/go-units"
 
-	"github.com/openenvvm/openenvvm/internal/cache"
-	"github.com/openenvvm/openenvvm/internal/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
-	"github.com/openenvvm/openenvvm/internal/workdir"
 )
 
 const cachePart, recordFile = "checkpoints", "checkpoint.json"

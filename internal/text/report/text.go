@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/terminal"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // Text returns a target's result for a terminal or a log. Every line that holds
