@@ -15,10 +15,10 @@ import (
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -52,8 +52,8 @@ func Run(ctx context.Context, targets []string, options Options) (Report, error)
 type subject struct {
 	Options
 	launcher *launch.Launcher
-	profile  episode.Profile
-	plan     episode.Plan
+	profile  player.Profile
+	plan     player.Plan
 	// pool has no standby, and holds the live episodes. stocked has one VM standing by.
 	pool, stocked *served
 	// engine is nil if there are no rows for containers.
@@ -173,11 +173,11 @@ func (s *subject) warm(ctx context.Context) error {
 	defer guest.Close()
 	client := openenv.NewDialClient(guest.Dial)
 	defer client.Close()
-	if s.plan = episode.NewPlan(s.Actions, s.launcher.Bundle.Metadata.Probe); s.Reset != nil {
+	if s.plan = player.NewPlan(s.Actions, s.launcher.Bundle.Metadata.Probe); s.Reset != nil {
 		s.plan.Reset = s.Reset
 	}
 	s.port = guest.Server().Port()
-	s.profile, err = episode.Discover(ctx, serverOf(client))
+	s.profile, err = player.Discover(ctx, serverOf(client))
 	return err
 }
 

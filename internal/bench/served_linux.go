@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
@@ -140,7 +140,7 @@ func (s *subject) settle(ctx context.Context) error {
 // addLiveVM resets one more session, which then stays idle. It reports a pool that has no room.
 func (s *subject) addLiveVM(ctx context.Context) (full bool, err error) {
 	created, err := s.pool.create(ctx)
-	var refusal *episode.Refusal
+	var refusal *player.Refusal
 	if errors.As(err, &refusal) && strings.Contains(refusal.Message, "at capacity") {
 		return true, nil
 	} else if err != nil {

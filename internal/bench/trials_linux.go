@@ -8,9 +8,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 )
 
 // stepsPerRun is how many steps each place takes in a run, if they are quick.
@@ -33,7 +33,7 @@ func (s *subject) trials() (trials []func(context.Context) error) {
 }
 
 // timeReset records the time from began to the first reset's reply, and then calls also, if that is not nil.
-func (s *subject) timeReset(ctx context.Context, row string, began time.Time, client *openenv.Client, also func(*player) error) error {
+func (s *subject) timeReset(ctx context.Context, row string, began time.Time, client *openenv.Client, also func(*playthrough) error) error {
 	p, err := s.join(ctx, client)
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (s *subject) tryDockerRun(ctx context.Context) error {
 		return err
 	}
 	s.recordTime(toInit, containerStart, engineTook)
-	return errors.Join(s.timeReset(ctx, dockerRun, began, c.client(), func(*player) error {
+	return errors.Join(s.timeReset(ctx, dockerRun, began, c.client(), func(*playthrough) error {
 		s.record(private, inContainer, float64(c.PrivateMemory())/(1<<20))
 		return nil
 	}), c.Close())
@@ -72,7 +72,7 @@ func (s *subject) tryRun(ctx context.Context, row string, flags ...string) error
 }
 
 func (s *subject) tryStandby(ctx context.Context) error {
-	if s.profile.Transport == episode.WebSocket {
+	if s.profile.Transport == player.WebSocket {
 		return s.timeReset(ctx, standbyVM, time.Now(), s.stocked.client(), nil)
 	}
 	began := time.Now()
@@ -138,7 +138,7 @@ func (s *subject) trySteps(ctx context.Context) error {
 	if s.engine != nil {
 		rows, clients = append(rows, inContainer), append(clients, s.running.client())
 	}
-	players := make([]*player, len(rows))
+	players := make([]*playthrough, len(rows))
 	for i, client := range clients {
 		if players[i], err = s.join(ctx, client); err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 )
 
 // Ids, clocks and counts of episodes differ between runs, and say nothing of the task.
@@ -25,7 +25,7 @@ func fields(reply any) map[string]string {
 	found := map[string]string{}
 	var visit func(name string, value any)
 	visit = func(name string, value any) {
-		object, isObject := value.(episode.Object)
+		object, isObject := value.(player.Object)
 		for key, inner := range object {
 			visit(name+"."+key, inner)
 		}
@@ -63,7 +63,7 @@ type comparison struct {
 
 // compare sets other against alike, which were played on copies of one server.
 // Whatever differs among those is the environment's own randomness.
-func compare(other episode.Transcript, otherName string, alike []episode.Transcript, alikeName string) comparison {
+func compare(other player.Transcript, otherName string, alike []player.Transcript, alikeName string) comparison {
 	c := comparison{values: map[place]string{}}
 	for _, turns := range alike {
 		if broken(turns) != broken(other) {
@@ -80,7 +80,7 @@ func compare(other episode.Transcript, otherName string, alike []episode.Transcr
 	}
 	for i, turn := range other {
 		// Once the actions part ways, the replies have every right to.
-		if slices.ContainsFunc(alike, func(turns episode.Transcript) bool {
+		if slices.ContainsFunc(alike, func(turns player.Transcript) bool {
 			return i >= len(turns) || !reflect.DeepEqual(turns[i].Action, turn.Action)
 		}) {
 			break
@@ -100,7 +100,7 @@ func compare(other episode.Transcript, otherName string, alike []episode.Transcr
 
 // differences compares first, and then more episodes from again, with alike. A
 // random episode can part from the others by chance, but will not do so each time.
-func differences(first episode.Transcript, again func() episode.Transcript, name string, alike []episode.Transcript, alikeName string) (lines, aside string) {
+func differences(first player.Transcript, again func() player.Transcript, name string, alike []player.Transcript, alikeName string) (lines, aside string) {
 	const confirmations = 3
 	c := compare(first, name, alike, alikeName)
 	for i := 0; i < confirmations && len(c.values) > 0; i++ {
@@ -114,7 +114,7 @@ func differences(first episode.Transcript, again func() episode.Transcript, name
 	return some(slices.Sorted(maps.Values(c.values)), "\n"), aside
 }
 
-func broken(turns episode.Transcript) bool {
+func broken(turns player.Transcript) bool {
 	return turns.Last().Err != nil && !turns.Last().Excusable()
 }
 

@@ -4,16 +4,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 func TestOnlyLastingDifferencesAreReported(t *testing.T) {
-	play := func(die, luck, host any) episode.Transcript {
-		return episode.Transcript{{Reply: episode.Object{"die": die, "luck": luck, "host": host, "episode_id": host}}}
+	play := func(die, luck, host any) player.Transcript {
+		return player.Transcript{{Reply: player.Object{"die": die, "luck": luck, "host": host, "episode_id": host}}}
 	}
-	alike := []episode.Transcript{play(1, "usual", "vm"), play(2, "usual", "vm")}
-	lines, aside := differences(play(3, "rare", "box"), func() episode.Transcript { return play(4, "usual", "box") }, "Docker", alike, "the VM")
+	alike := []player.Transcript{play(1, "usual", "vm"), play(2, "usual", "vm")}
+	lines, aside := differences(play(3, "rare", "box"), func() player.Transcript { return play(4, "usual", "box") }, "Docker", alike, "the VM")
 	if lines != `after the reset, host is "box" in Docker and "vm" in the VM` || !strings.Contains(aside, "(die)") {
 		t.Errorf("got %q%s", lines, aside)
 	}
@@ -21,9 +21,9 @@ func TestOnlyLastingDifferencesAreReported(t *testing.T) {
 
 func TestVarietyFindsACounterBesideRandomFields(t *testing.T) {
 	for want, observe := range map[report.Status]func(vm, reset int) any{
-		report.Warn: func(vm, reset int) any { return episode.Object{"task": reset % 2, "noise": vm} },
+		report.Warn: func(vm, reset int) any { return player.Object{"task": reset % 2, "noise": vm} },
 		report.Pass: func(vm, reset int) any {
-			return episode.Object{"task": (vm + reset) % 2, "episode_number": reset, "rules": "same"}
+			return player.Object{"task": (vm + reset) % 2, "episode_number": reset, "rules": "same"}
 		},
 	} {
 		byVM := make([][]any, varietyVMs)
@@ -41,7 +41,7 @@ func TestOnlyClocksAndIdsAreLeftOutOfComparisons(t *testing.T) {
 		"sentiment": true, "lifetime_score": true, "centimetres": true,
 		"time": false, "execution_time_s": false, "timestamp": false, "startTime": false, "created_at": false, "episode_id": false,
 	} {
-		if got := len(differing(episode.Object{name: 1}, episode.Object{name: 2})) == 1; got != compared {
+		if got := len(differing(player.Object{name: 1}, player.Object{name: 2})) == 1; got != compared {
 			t.Errorf("%s: compared is %v", name, got)
 		}
 	}

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
@@ -67,10 +67,10 @@ func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, oth
 		return "", "", fmt.Errorf("%w%s", err, terminal.Quote("Its last output", container.LastOutput(ctx)))
 	}
 	defer client.Close()
-	server := episode.Server{Client: client, Life: container.Life(), Timeout: v.Timeout}
+	server := player.Server{Client: client, Life: container.Life(), Timeout: v.Timeout}
 	if other.checkServer(ctx, server, func() string { return container.LastOutput(ctx) }) && len(v.played) > 0 {
-		again := func() episode.Transcript { return other.replay(ctx, server) }
-		lines, aside = differences(other.played, again, "Docker", append([]episode.Transcript{v.played}, v.restored...), "the VM")
+		again := func() player.Transcript { return other.replay(ctx, server) }
+		lines, aside = differences(other.played, again, "Docker", append([]player.Transcript{v.played}, v.restored...), "the VM")
 	}
 	return lines, aside, nil
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
-func checkObservations(document episode.Object, turns episode.Transcript) report.Check {
+func checkObservations(document player.Object, turns player.Transcript) report.Check {
 	if document == nil {
 		return skipped("the server gives no schema for them")
 	}
@@ -27,10 +27,10 @@ func checkObservations(document episode.Object, turns episode.Transcript) report
 		return warned("Give a JSON Schema on /schema, as create_app does.", "the schema cannot be used: %.300s", flatten(err))
 	}
 	// The schema of an environment of tools is that of a call's result alone.
-	onlyCalls := episode.At(document, "properties", "tool_name") != nil
+	onlyCalls := player.At(document, "properties", "tool_name") != nil
 	checked := 0
 	for _, turn := range turns {
-		if turn.Err != nil || episode.At(turn.Action, "type") == "list_tools" || onlyCalls && turn.Action == nil {
+		if turn.Err != nil || player.At(turn.Action, "type") == "list_tools" || onlyCalls && turn.Action == nil {
 			continue
 		}
 		checked++
@@ -47,14 +47,14 @@ func checkObservations(document episode.Object, turns episode.Transcript) report
 }
 
 // whole puts back the fields that OpenEnv lifts out of an observation.
-func whole(turn episode.Turn, schema episode.Object) any {
-	observation, ok := turn.Observation().(episode.Object)
+func whole(turn player.Turn, schema player.Object) any {
+	observation, ok := turn.Observation().(player.Object)
 	if !ok {
 		return turn.Observation()
 	}
 	observation = maps.Clone(observation)
 	for _, name := range []string{"reward", "done"} {
-		if value := episode.At(turn.Reply, name); value != nil && observation[name] == nil && episode.At(schema, "properties", name) != nil {
+		if value := player.At(turn.Reply, name); value != nil && observation[name] == nil && player.At(schema, "properties", name) != nil {
 			// A reward that is no number is for the next check to tell of.
 			if _, isText := value.(string); !isText {
 				observation[name] = value
@@ -66,16 +66,16 @@ func whole(turn episode.Turn, schema episode.Object) any {
 
 func flatten(text any) string { return strings.Join(strings.Fields(fmt.Sprint(text)), " ") }
 
-func checkRewards(turns episode.Transcript) report.Check {
+func checkRewards(turns player.Transcript) report.Check {
 	const remedy = "Return a finite float as the reward, or None, and put any detail in the observation."
 	result := passed("each is a finite number or null")
 	for _, turn := range turns {
-		switch reward := episode.At(turn.Reply, "reward"); reward.(type) {
+		switch reward := player.At(turn.Reply, "reward"); reward.(type) {
 		case nil, float64:
 		case bool:
 			result = warned(remedy, "the reward after %s is %v, which trainers may not take for a number", turn.Name(), reward)
 		default:
-			return failed(remedy, "the reward after %s is %s", turn.Name(), episode.Show(reward))
+			return failed(remedy, "the reward after %s is %s", turn.Name(), player.Show(reward))
 		}
 	}
 	return result

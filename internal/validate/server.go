@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
@@ -15,7 +15,7 @@ const seeOutput = "See the server's output. --against-docker tells whether the s
 
 // checkServer runs the checks that any running server can have, and reports
 // whether it played. lastOutput goes beside a failure.
-func (t *trial) checkServer(ctx context.Context, s episode.Server, lastOutput func() string) bool {
+func (t *trial) checkServer(ctx context.Context, s player.Server, lastOutput func() string) bool {
 	check := func(name string, run func() report.Check) bool {
 		return t.check(name, func() report.Check {
 			c := run()
@@ -26,7 +26,7 @@ func (t *trial) checkServer(ctx context.Context, s episode.Server, lastOutput fu
 		})
 	}
 	_, health := s.Request(ctx, http.MethodGet, "/health", nil)
-	var refusal *episode.Refusal
+	var refusal *player.Refusal
 	if health != nil && !errors.As(health, &refusal) {
 		return check("routes", func() report.Check {
 			return failed("Check that the server is running. "+seeOutput, "/health: %v", health)
@@ -43,7 +43,7 @@ func (t *trial) checkServer(ctx context.Context, s episode.Server, lastOutput fu
 	return played
 }
 
-func checkRoutes(ctx context.Context, s episode.Server, health, state error) report.Check {
+func checkRoutes(ctx context.Context, s player.Server, health, state error) report.Check {
 	if health != nil {
 		return failed("Answer GET /health with status 200; OpenEnv's providers wait for that.", "%v", health)
 	}
@@ -53,7 +53,7 @@ func checkRoutes(ctx context.Context, s episode.Server, health, state error) rep
 	}
 	var absent []string
 	for _, name := range []string{"/metadata", "/schema", "state"} {
-		if err := answers[name]; episode.IsAbsent(err) {
+		if err := answers[name]; player.IsAbsent(err) {
 			absent = append(absent, name)
 		} else if err != nil {
 			return failed(seeOutput, "%s: %v", name, err)
@@ -66,10 +66,10 @@ func checkRoutes(ctx context.Context, s episode.Server, health, state error) rep
 }
 
 // checkEpisode also asks for the state, and puts any error of that in state.
-func (t *trial) checkEpisode(ctx context.Context, s episode.Server, state *error) report.Check {
-	var session episode.Session
+func (t *trial) checkEpisode(ctx context.Context, s player.Server, state *error) report.Check {
+	var session player.Session
 	var err error
-	if t.profile, err = episode.Discover(ctx, s); err == nil {
+	if t.profile, err = player.Discover(ctx, s); err == nil {
 		session, err = t.profile.Open(ctx, s)
 	}
 	if err != nil {
@@ -87,7 +87,7 @@ func (t *trial) checkEpisode(ctx context.Context, s episode.Server, state *error
 	case last.Excusable():
 		return warned("Give an action that it takes, with --action or in validation/runtime.json.",
 			"the reset works over %s, but %s, guessed from %s, was rejected: %v", t.profile.Transport, last.Name(), last.Origin, last.Err)
-	case episode.IsAbsent(last.Err) && last.Action == nil:
+	case player.IsAbsent(last.Err) && last.Action == nil:
 		return failed("Serve /ws, POST /reset and /step, or tools on /mcp. If another port does, give --guest-port.", "the server has no transport for episodes: %v", last.Err)
 	case last.Err != nil:
 		return failed(seeOutput, "%s failed over %s: %v", last.Name(), t.profile.Transport, last.Err)
@@ -99,17 +99,17 @@ func (t *trial) checkEpisode(ctx context.Context, s episode.Server, state *error
 }
 
 // replay plays the first episode again, on any copy of the server.
-func (t *trial) replay(ctx context.Context, s episode.Server) episode.Transcript {
+func (t *trial) replay(ctx context.Context, s player.Server) player.Transcript {
 	session, err := t.profile.Open(ctx, s)
 	if err != nil {
-		return episode.Transcript{{Err: err}}
+		return player.Transcript{{Err: err}}
 	}
 	defer session.Close(ctx)
 	return t.profile.Play(ctx, session, t.plan)
 }
 
 // resets returns the replies to n resets in a row, in one session.
-func (t *trial) resets(ctx context.Context, s episode.Server, arguments episode.Object, n int) (turns episode.Transcript, err error) {
+func (t *trial) resets(ctx context.Context, s player.Server, arguments player.Object, n int) (turns player.Transcript, err error) {
 	session, err := t.profile.Open(ctx, s)
 	if err != nil {
 		return nil, err

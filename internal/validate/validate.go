@@ -18,9 +18,9 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
@@ -73,10 +73,10 @@ func Run(ctx context.Context, targets []string, options Options) report.Report {
 type trial struct {
 	Options
 	result  report.Target
-	plan    episode.Plan
-	profile episode.Profile
+	plan    player.Plan
+	profile player.Profile
 	// played is the first episode, which the others are compared with.
-	played episode.Transcript
+	played player.Transcript
 }
 
 // checkNames are the checks that every result has, in order.
@@ -113,7 +113,7 @@ func judge(ctx context.Context, target string, options Options) []report.Target 
 }
 
 func (t *trial) judgeURL(ctx context.Context, address string) {
-	server := episode.Server{Client: openenv.NewClient(address), Life: context.Background(), Timeout: cmp.Or(t.Timeout, DefaultTimeout)}
+	server := player.Server{Client: openenv.NewClient(address), Life: context.Background(), Timeout: cmp.Or(t.Timeout, DefaultTimeout)}
 	defer server.Close()
 	t.setPlan(nil)
 	if t.checkServer(ctx, server, func() string { return "" }) {
@@ -122,7 +122,7 @@ func (t *trial) judgeURL(ctx context.Context, address string) {
 }
 
 func (t *trial) setPlan(probe []byte) {
-	if t.plan = episode.NewPlan(t.Actions, probe); t.Reset != nil {
+	if t.plan = player.NewPlan(t.Actions, probe); t.Reset != nil {
 		t.plan.Reset = t.Reset
 	}
 }

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/text/report"
@@ -32,7 +32,7 @@ type vmTrial struct {
 	// port is where the server was found.
 	port uint16
 	// restored are the episodes of clones.
-	restored []episode.Transcript
+	restored []player.Transcript
 }
 
 func (t *trial) judgeVM(ctx context.Context, target string) {
@@ -158,8 +158,8 @@ func (v *vmTrial) lastOutput(ctx context.Context, guest *vm.VM) string {
 }
 
 // use returns a guest's server, and follows its memory until release destroys it.
-func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ episode.Server, release func()) {
-	server := episode.Server{Client: openenv.NewDialClient(guest.Dial), Life: guest.Life(), Timeout: v.Timeout}
+func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ player.Server, release func()) {
+	server := player.Server{Client: openenv.NewDialClient(guest.Dial), Life: guest.Life(), Timeout: v.Timeout}
 	stop := v.memory.follow(ctx, guest, v.Timeout)
 	return server, sync.OnceFunc(func() {
 		stop()
@@ -168,7 +168,7 @@ func (v *vmTrial) use(ctx context.Context, guest *vm.VM) (_ episode.Server, rele
 	})
 }
 
-func (v *vmTrial) checkSnapshot(ctx context.Context, cold episode.Server, clone *vm.VM, err error) report.Check {
+func (v *vmTrial) checkSnapshot(ctx context.Context, cold player.Server, clone *vm.VM, err error) report.Check {
 	const remedy = "Move work that cannot be copied, such as opening connections, from import time into reset. Until then, use --cold."
 	var warnings []string
 	for i := range restoredPlays {
@@ -190,7 +190,7 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, cold episode.Server, clone 
 			return c
 		}
 	}
-	lines, aside := differences(v.played, func() episode.Transcript { return v.replay(ctx, cold) }, "a cold VM", v.restored, "every restored one")
+	lines, aside := differences(v.played, func() player.Transcript { return v.replay(ctx, cold) }, "a cold VM", v.restored, "every restored one")
 	if lines != "" {
 		warnings = append(warnings, lines+"\nA choice that is made at start-up is the same in every clone")
 	}

@@ -6,25 +6,25 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/episode"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/player"
 )
 
-// player is a session with a server, and its episode so far.
-type player struct {
+// playthrough is a session with a server, and its episode so far.
+type playthrough struct {
 	subject *subject
 	client  *openenv.Client
-	session episode.Session
-	turns   episode.Transcript
+	session player.Session
+	turns   player.Transcript
 }
 
-func serverOf(client *openenv.Client) episode.Server {
-	return episode.Server{Client: client, Life: context.Background(), Timeout: 10 * time.Minute}
+func serverOf(client *openenv.Client) player.Server {
+	return player.Server{Client: client, Life: context.Background(), Timeout: 10 * time.Minute}
 }
 
-// join opens a session and resets it. The player owns client, and the caller has it leave.
-func (s *subject) join(ctx context.Context, client *openenv.Client) (p *player, err error) {
-	p = &player{subject: s, client: client}
+// join opens a session and resets it. The playthrough owns client, and the caller has it leave.
+func (s *subject) join(ctx context.Context, client *openenv.Client) (p *playthrough, err error) {
+	p = &playthrough{subject: s, client: client}
 	if p.session, err = s.profile.Open(ctx, serverOf(client)); err != nil {
 		client.Close()
 		return nil, err
@@ -36,13 +36,13 @@ func (s *subject) join(ctx context.Context, client *openenv.Client) (p *player, 
 	return p, nil
 }
 
-func (p *player) reset(ctx context.Context) error {
-	p.turns = episode.Transcript{p.subject.profile.Reset(ctx, p.session, p.subject.plan.Reset)}
+func (p *playthrough) reset(ctx context.Context) error {
+	p.turns = player.Transcript{p.subject.profile.Reset(ctx, p.session, p.subject.plan.Reset)}
 	return p.turns.Last().Err
 }
 
 // step plays one step, and returns its time. An episode that is over is first reset, which is not timed.
-func (p *player) step(ctx context.Context) (time.Duration, error) {
+func (p *playthrough) step(ctx context.Context) (time.Duration, error) {
 	plan := p.subject.plan
 	for range 2 {
 		if !p.turns.Last().Done() || len(p.turns) == 1 {
@@ -50,7 +50,7 @@ func (p *player) step(ctx context.Context) (time.Duration, error) {
 			turns := p.turns
 			if len(plan.Actions) > 0 {
 				turns = turns[:1+(len(turns)-1)%len(plan.Actions)]
-			} else if len(turns) > 1 && turns.Last().Origin != episode.Listing && episode.At(turns.Last().Action, "tool_name") == nil {
+			} else if len(turns) > 1 && turns.Last().Origin != player.Listing && player.At(turns.Last().Action, "tool_name") == nil {
 				turns = turns[len(turns)-1:]
 			} else if len(turns) > 2 {
 				turns = turns[:2]
@@ -71,7 +71,7 @@ func (p *player) step(ctx context.Context) (time.Duration, error) {
 	return 0, errors.New("no action could be worked out; give one with --action")
 }
 
-func (p *player) leave(ctx context.Context) {
+func (p *playthrough) leave(ctx context.Context) {
 	p.session.Close(ctx)
 	p.client.Close()
 }

@@ -1,6 +1,6 @@
-// Package episode plays any OpenEnv server as a trainer would, over whichever
+// Package player plays any OpenEnv server as a trainer would, over whichever
 // transport it has, with actions that are given or else worked out.
-package episode
+package player
 
 import (
 	"cmp"
