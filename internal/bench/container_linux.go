@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/openenvvm/openenvvm/internal/baseline"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
-	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
 
@@ -21,7 +21,7 @@ import (
 const knockInterval = 10 * time.Millisecond
 
 type container struct {
-	*docker.Container
+	*baseline.Container
 	server netip.AddrPort
 }
 
@@ -40,15 +40,15 @@ func (s *subject) findDocker(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	s.undo = append(s.undo, engine.Close)
-	started, err := s.launcher.StartContainer(ctx, engine)
+	started, err := baseline.Start(ctx, engine, s.launcher)
 	if err == nil {
 		s.undo = append(s.undo, started.Close)
 		var client *openenv.Client
-		if client, err = s.launcher.AwaitContainer(ctx, started, s.port); err == nil {
+		if client, err = started.AwaitServer(ctx, s.port, s.Launch.BootTimeout); err == nil {
 			client.Close()
 		}
 	}
-	if errors.Is(err, launch.ErrNoContainer) {
+	if errors.Is(err, baseline.ErrNoContainer) {
 		s.note("There are no rows for containers: %v", err)
 		return nil
 	} else if err != nil {
@@ -67,7 +67,7 @@ func (s *subject) findDocker(ctx context.Context) error {
 func (s *subject) startContainer(ctx context.Context) (c *container, engineTook time.Duration, err error) {
 	began := time.Now()
 	c = &container{server: s.running.server}
-	if c.Container, err = s.launcher.StartContainer(ctx, s.engine); err != nil {
+	if c.Container, err = baseline.Start(ctx, s.engine, s.launcher); err != nil {
 		return nil, 0, err
 	}
 	engineTook = time.Since(began)

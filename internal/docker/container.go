@@ -11,16 +11,18 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
-	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
 
 // Run describes a container, in the terms of "docker run".
 type Run struct {
 	Image        string
 	Command, Env []string
-	Volumes      []volume.Volume
+	Volumes      []Bind
 	Offline      bool
 }
+
+// Bind shows a path of the host in a container, read-only.
+type Bind struct{ Source, Target string }
 
 // Container is a running container, to compare a VM with.
 type Container struct {
@@ -83,6 +85,9 @@ func (c *Container) watch() {
 		c.end(err)
 	}
 }
+
+// ID returns the engine's id for the container.
+func (c *Container) ID() string { return c.id }
 
 // Life returns a context that ends with the container.
 func (c *Container) Life() context.Context { return c.life }

@@ -49,7 +49,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 			err = errors.Join(err, l.Close())
 		}
 	}()
-	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), Log: options.Log}
+	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), FallbackKernel: l.defaultKernel, Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
 		return nil, err
 	}

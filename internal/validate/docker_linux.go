@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/openenvvm/openenvvm/internal/baseline"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
@@ -23,7 +23,7 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 	defer engine.Close()
 	other := &trial{Options: v.Options, plan: v.plan}
 	lines, aside, err := v.judgeContainer(ctx, engine, other)
-	if errors.Is(err, launch.ErrNoContainer) {
+	if errors.Is(err, baseline.ErrNoContainer) {
 		return unjudged(err)
 	} else if err != nil {
 		other.check("boot", func() report.Check { return failed("", "%v", err) })
@@ -57,12 +57,12 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 
 // judgeContainer records its checks in other, and returns how its episodes differ from the VMs'.
 func (v *vmTrial) judgeContainer(ctx context.Context, engine *docker.Engine, other *trial) (lines, aside string, err error) {
-	container, err := v.launcher.StartContainer(ctx, engine)
+	container, err := baseline.Start(ctx, engine, v.launcher)
 	if err != nil {
 		return "", "", err
 	}
 	defer container.Close()
-	client, err := v.launcher.AwaitContainer(ctx, container, cmp.Or(v.port, v.Launch.GuestPort))
+	client, err := container.AwaitServer(ctx, cmp.Or(v.port, v.Launch.GuestPort), v.Launch.BootTimeout)
 	if err != nil {
 		return "", "", fmt.Errorf("%w%s", err, terminal.Quote("Its last output", container.LastOutput(ctx)))
 	}

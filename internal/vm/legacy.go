@@ -5,14 +5,10 @@ package vm
 import (
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/convert/kernel"
-	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/kernels"
 )
 
 // legacyPythonLibs are where a package of format 1.0, which does not say, may have Python.
@@ -39,9 +35,9 @@ func (t *Template) bootLegacy(ctx context.Context, toSave bool, output Output) (
 		t.kernelUnfit.Store(true)
 	}
 	t.warnOnce(kernelReplaced)
-	dir, err := kernel.Default(ctx, t.config.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}})
+	dir, err := t.config.FallbackKernel(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache, and takes --base-image for a mirror", err)
+		return nil, err
 	}
 	v, err := t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), toSave, output)
 	if err == nil {

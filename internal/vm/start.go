@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/convert/kernel"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm/initramfs"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -34,7 +34,7 @@ var kernelArgs = []string{
 	// Merging pages into huge ones would make each clone copy them.
 	"transparent_hugepage=madvise",
 	// The kernel hands arguments that it does not know to init, as variables.
-	agent.GuestVariable + "=1", "LD_LIBRARY_PATH=" + kernel.LibraryDir,
+	agent.GuestVariable + "=1", "LD_LIBRARY_PATH=" + initramfs.LibraryDir,
 }
 
 // Boot starts a VM from its kernel, and returns once its command has been
@@ -68,7 +68,7 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 		rand.Read(boot.Entropy)
 		err := errors.Join(
 			sparse.Copy(v.path(vmm.KernelFile), kernelPath),
-			kernel.WriteInitramfs(v.path(vmm.InitramfsFile), modulesPath, boot),
+			initramfs.Write(v.path(vmm.InitramfsFile), modulesPath, boot),
 			rootfs.WriteScratch(v.path(vmm.ScratchFile), t.config.DiskSize),
 			v.own(vmm.KernelFile, vmm.InitramfsFile, vmm.ScratchFile),
 		)

@@ -19,12 +19,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/convert/kernel"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
+	"github.com/openenvvm/openenvvm/internal/vm/initramfs"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
@@ -41,7 +41,9 @@ type Config struct {
 	// DiskSize is the size of the scratch disk, in bytes.
 	DiskSize int64
 	Volumes  []volume.Disk
-	Log      logrus.FieldLogger
+	// FallbackKernel returns the folder of a kernel for a package of format 1.0 whose own does not boot.
+	FallbackKernel func(context.Context) (string, error)
+	Log            logrus.FieldLogger
 }
 
 // Template starts VMs that are all alike.
@@ -171,7 +173,7 @@ func (f Fit) Changes(earlier Fit) string {
 
 // Fit returns what this template's snapshots depend on.
 func (t *Template) Fit() (Fit, error) {
-	init, err := kernel.InitIdentity()
+	init, err := initramfs.InitIdentity()
 	if err != nil {
 		return nil, err
 	}

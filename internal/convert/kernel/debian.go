@@ -1,4 +1,4 @@
-// Package kernel obtains a guest's kernel, and makes the initramfs that it boots into.
+// Package kernel obtains a guest's kernel.
 package kernel
 
 import (

@@ -1,4 +1,4 @@
-package launch
+package baseline
 
 import (
 	"cmp"
@@ -12,29 +12,43 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
+)
+
+const (
+	defaultBootTimeout = 2 * time.Minute
+	pollInterval       = 200 * time.Millisecond
 )
 
 // ErrNoContainer says that the package cannot be compared with Docker here.
 var ErrNoContainer = errors.New("it cannot be run in Docker here")
 
-// StartContainer runs the image that the package was made from, with the same
+// Start runs the image that the package was made from, with the same
 // command, variables and volumes as a VM gets. The caller closes the container.
-func (l *Launcher) StartContainer(ctx context.Context, engine *docker.Engine) (*docker.Container, error) {
-	policy, _ := l.options.Policy(l.Bundle.Metadata) // New has checked it
+func Start(ctx context.Context, engine *docker.Engine, l *launch.Launcher) (*Container, error) {
+	options := l.Options()
+	policy, _ := options.Policy(l.Bundle.Metadata) // the launcher has checked it
+	var volumes []docker.Bind
+	for _, v := range options.Volumes {
+		volumes = append(volumes, docker.Bind{Source: v.Source, Target: v.Target})
+	}
 	c, err := engine.Run(ctx, docker.Run{
-		Image: l.Bundle.Metadata.Image.ID, Command: l.options.Command, Env: l.options.Env, Volumes: l.options.Volumes, Offline: policy.Offline(),
+		Image: l.Bundle.Metadata.Image.ID, Command: options.Command, Env: options.Env, Volumes: volumes, Offline: policy.Offline(),
 	})
 	if cerrdefs.IsNotFound(err) || l.Bundle.Legacy {
 		return nil, fmt.Errorf("%w, as the engine does not have the package's image; give its source instead", ErrNoContainer)
 	}
-	return c, err
+	if err != nil {
+		return nil, err
+	}
+	return &Container{c}, nil
 }
 
-// AwaitContainer returns a client for a container's server, once that answers
+// AwaitServer returns a client for the container's server, once that answers
 // on port. If port is zero, the likeliest listener is taken.
-func (l *Launcher) AwaitContainer(ctx context.Context, c *docker.Container, port uint16) (*openenv.Client, error) {
-	timeout := cmp.Or(l.options.BootTimeout, defaultIdleTimeout)
+func (c *Container) AwaitServer(ctx context.Context, port uint16, timeout time.Duration) (*openenv.Client, error) {
+	timeout = cmp.Or(timeout, defaultBootTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("the server never listened: nothing answered within %v", timeout))
 	defer cancel()
 	for wasLocal := false; ; {
@@ -52,12 +66,12 @@ func (l *Launcher) AwaitContainer(ctx context.Context, c *docker.Container, port
 				return nil, fmt.Errorf("%w, as the engine's containers are on another machine", ErrNoContainer)
 			}
 			return nil, context.Cause(ctx)
-		case <-time.After(lookInterval):
+		case <-time.After(pollInterval):
 		}
 	}
 }
 
-func findServer(ctx context.Context, c *docker.Container, port uint16) *openenv.Client {
+func findServer(ctx context.Context, c *Container, port uint16) *openenv.Client {
 	for _, listener := range c.Listeners() {
 		if port != 0 && listener.Port() != port {
 			continue

@@ -1,6 +1,7 @@
 //go:build linux
 
-package kernel
+// Package initramfs writes what a guest boots into.
+package initramfs
 
 import (
 	"archive/tar"
@@ -18,10 +19,10 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
-// WriteInitramfs writes what a guest boots into: this program as its init,
+// Write writes what a guest boots into: this program as its init,
 // the modules in the tar at modules (if not empty), and boot. The file holds
 // the user's variables, so it is private to its owner.
-func WriteInitramfs(file, modules string, boot agent.Boot) (err error) {
+func Write(file, modules string, boot agent.Boot) (err error) {
 	out, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

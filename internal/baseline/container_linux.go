@@ -1,4 +1,5 @@
-package docker
+// Package baseline runs a package's image in Docker, for a VM to be compared with.
+package baseline
 
 import (
 	"context"
@@ -9,14 +10,18 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 )
 
+// Container is a container that is reached from this machine.
+type Container struct{ *docker.Container }
+
 // IsLocal reports whether the container is a process of this machine, as Listeners and Dial need.
 func (c *Container) IsLocal() bool {
 	mounts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", c.PID))
-	return strings.Contains(string(mounts), c.id)
+	return strings.Contains(string(mounts), c.ID())
 }
 
 // Listeners returns the container's TCP sockets that listen.
@@ -40,8 +45,8 @@ func (c *Container) PrivateMemory() (bytes int64) {
 // Dial connects to a listener from inside the container's network, which works
 // on an engine with no bridge and exposes nothing. It needs root.
 func (c *Container) Dial(ctx context.Context, listener netip.AddrPort) (net.Conn, error) {
-	if c.life.Err() != nil {
-		return nil, context.Cause(c.life) // its process id may be another's by now
+	if c.Life().Err() != nil {
+		return nil, context.Cause(c.Life()) // its process id may be another's by now
 	}
 	return network.DialInside(ctx, c.PID, listener)
 }

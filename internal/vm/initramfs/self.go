@@ -1,6 +1,6 @@
 //go:build linux
 
-package kernel
+package initramfs
 
 import (
 	"cmp"

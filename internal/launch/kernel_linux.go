@@ -1,0 +1,19 @@
+package launch
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/openenvvm/openenvvm/internal/convert/kernel"
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/kernels"
+)
+
+// defaultKernel returns the folder of the kernel that convert would choose.
+func (l *Launcher) defaultKernel(ctx context.Context) (string, error) {
+	dir, err := kernel.Default(ctx, l.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}})
+	if err != nil {
+		return "", fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache, and takes --base-image for a mirror", err)
+	}
+	return dir, nil
+}
