@@ -18,7 +18,8 @@ import (
 )
 
 var (
-	benchSource = flag.String("source", "", "the environment to measure, instead of envs/tictactoe_env")
+	benchSource = flag.String("source", "", "the absolute path of an environment to measure and serve, instead of one of the examples")
+	sourceStep  = flag.String("action", `{"code": "print(42)"}`, "an action that the environment of -source takes any number of times")
 	benchCrowd  = flag.Int("clients", 64, "how many clients BenchmarkCrowd connects")
 	benchRuns   = flag.Int("runs", 5, "how many interleaved runs each median is of")
 )
@@ -26,10 +27,24 @@ var (
 // This asserts that every row is measured, and nothing of how fast it is.
 func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
+	pkg, live, args := probe, []int{1, 3}, []string{"--runs", "1", "--live", "3,1"}
+	if *benchSource != "" {
+		pkg, live, args = measured(), []int{1}, []string{"--runs", fmt.Sprint(*benchRuns), "--live", "1", "--boot-timeout", startPatience().String()}
+	}
+	rows := []string{
+		"first_reset: cold VM", "first_reset: restored run", "first_reset: standby VM", "first_reset: fork", "first_reset: floor",
+		"start: the package's kernel to init", "time_to_vm: pool", "step: VM", "step: gateway", "episodes: pool", "memory: VM", "host_cpu: pool",
+	}
+	if args = append(args, pkg.path(t), "--egress", "none"); *prepared {
+		args = append(args, "--skip", "docker")
+	} else {
+		rows = append(rows, "first_reset: docker run", "first_reset: running container", "start: container start", "step: container", "episodes: container", "memory: container")
+	}
+	needVMM(t)
 	chart := filepath.Join(t.TempDir(), "chart.svg")
 	o := operator{t, filepath.Join(*workDir, "cache")}
-	report := saysJSON[bench.Report](o, "bench", probe.path(t), "--runs", "1", "--live", "3,1", "--svg", chart, "--vmm", *vmm, "-e", `AWKWARD="a" \b`)
+	report := saysJSON[bench.Report](o, append([]string{"bench", "--svg", chart, "--vmm", *vmm, "-e", `AWKWARD="a" \b`}, args...)...)
+	t.Log(report.Markdown())
 	got := map[int][]string{}
 	for _, row := range report.Results[0].Rows {
 		if row.Measure != "written" && row.Measure != "page_faults" && (row.Min <= 0 || row.Median < row.Min || row.Max < row.P95) {
@@ -37,27 +52,25 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 		}
 		got[row.Live] = append(got[row.Live], row.Measure+": "+row.Name)
 	}
-	for _, live := range []int{1, 3} {
-		for _, want := range []string{
-			"first_reset: docker run", "first_reset: running container", "first_reset: cold VM", "first_reset: restored run", "first_reset: standby VM",
-			"first_reset: fork", "first_reset: floor", "start: container start", "start: the package's kernel to init", "time_to_vm: pool",
-			"step: container", "step: VM", "step: gateway", "episodes: container", "episodes: pool", "memory: container", "memory: VM", "host_cpu: pool",
-		} {
+	for _, live := range live {
+		for _, want := range rows {
 			if !slices.Contains(got[live], want) {
 				t.Errorf("at %d live there is no row %q", live, want)
 			}
 		}
 	}
-	if report.Emulated != (report.VMM == "qemu") || report.CPU == "" {
+	if report.Emulated != (report.VMM == "qemu") || report.CPU == "" || report.Kernel == "" || report.VMMVersion == "" {
 		t.Errorf("it ran on %s", report.Host())
 	}
 	var drawing struct {
 		Dots []struct{} `xml:"circle"`
 	}
-	if check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing)); len(drawing.Dots) != 7 {
+	if check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing)); len(drawing.Dots) != map[bool]int{true: 5, false: 7}[*prepared] {
 		t.Errorf("the chart has %d rows", len(drawing.Dots))
 	}
-	wantPhrases(t, report.Text(), "time to a VM: 3 live / 1 live", "step: VM / container")
+	if wantPhrases(t, report.Text(), "cold VM / restored run"); len(live) > 1 {
+		wantPhrases(t, report.Text(), "time to a VM: 3 live / 1 live")
+	}
 }
 
 var measured = sync.OnceValue(func() *fixture {

@@ -28,8 +28,10 @@ type observation struct {
 	Time                     time.Time
 }
 
-func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience())
+func bounded(t testing.TB) context.Context { return boundedBy(t, patience()) }
+
+func boundedBy(t testing.TB, limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -166,7 +168,7 @@ func python(t testing.TB, args ...string) string {
 	}
 	library, err := filepath.Abs("../python/src")
 	check(t, err)
-	cmd := exec.CommandContext(bounded(t), interpreter, args...)
+	cmd := exec.CommandContext(boundedBy(t, startPatience()), interpreter, args...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+library, "PYTHONDONTWRITEBYTECODE=1", "OPENENVVM_BINARY="+binary)
 	output, err := cmd.CombinedOutput()
 	if err != nil {

@@ -109,9 +109,7 @@ func TestAnAbuseHarmsOnlyItsOwnEpisode(t *testing.T) {
 func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 	t.Parallel()
 	t.Run("disk", func(t *testing.T) {
-		if t.Parallel(); *prepared {
-			t.Skip("its guest writes over 128 MiB, which would take the emulated KVM host many minutes")
-		}
+		t.Parallel()
 		o := operator{t, diskOf(t, "590m")}
 		p := o.startPool("--queue-timeout", "0")
 		bystander, filler := p.connect(), p.connect()
@@ -127,6 +125,19 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		p.await("Refusing new sessions, as the cache's disk")
 		wantError(t, p.connect().read(), "CAPACITY_REACHED", "MiB left", "OPENENVVM_CACHE")
 		call[any](t, http.MethodPut, p.describe(bystander.id).URL+"/file?path=/work/f", "still writes")
+	})
+	t.Run("disk that another program fills", func(t *testing.T) {
+		t.Parallel()
+		o := operator{t, diskOf(t, "590m")}
+		p := o.startPool("-n", "0")
+		bystander, writer := p.connect(), p.create()
+		bystander.reset()
+		// The guard against a filling disk may end the writer first, which is as good.
+		_ = os.WriteFile(o.cache+"/filler", make([]byte, 590<<20), 0o600)
+		if response, reply := send(t, http.MethodPut, writer.URL+"/file?path=/work/f", strings.Repeat("x", 8<<20)); response.StatusCode == http.StatusOK {
+			t.Errorf("a write with no room got %q", reply)
+		}
+		p.await(`session=` + writer.ID + `\] warning: The VM died: .*disk.*OPENENVVM_CACHE`)
 	})
 	t.Run("descriptors", func(t *testing.T) {
 		t.Parallel()
@@ -149,12 +160,18 @@ func tunFor(t *testing.T, mode uint32) {
 	check(t, syscall.Mount(node, "/dev/net/tun", "", syscall.MS_BIND, ""))
 }
 
+// kvmGroups are those that a user needs in order to run Firecracker.
+func kvmGroups() []uint32 {
+	var device syscall.Stat_t
+	if *vmm != "firecracker" || syscall.Stat("/dev/kvm", &device) != nil {
+		return nil
+	}
+	return []uint32{device.Gid}
+}
+
 func TestItRunsWithoutRootIfTUNAllows(t *testing.T) {
 	t.Parallel()
 	pkg := probe.path(t)
-	if *prepared && os.Getenv(sealedVariable) == "" {
-		t.Skip("the emulated KVM host's device is root's alone")
-	}
 	if !sealed(t) {
 		return
 	}
@@ -163,14 +180,14 @@ func TestItRunsWithoutRootIfTUNAllows(t *testing.T) {
 	check(t, os.MkdirAll(home, 0o755))
 	check(t, os.Chown(home, int(nobody.Uid), int(nobody.Gid)))
 	unprivileged := func(p *process) *process {
-		p.cmd.SysProcAttr.Credential = nobody
+		p.cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody.Uid, Gid: nobody.Gid, Groups: kvmGroups()}
 		return p.withOwnCache(home)
 	}
 	tunFor(t, 0o600)
 	unprivileged(vmCommand(t, "run", pkg)).fails("permission denied", "sudo")
 	tunFor(t, 0o666)
 
-	process := unprivileged(vmCommand(t, "pool", pkg, "-n", "0", "--vmm", "auto")).start()
+	process := unprivileged(vmCommand(t, "pool", pkg, "-n", "0")).start()
 	p := poolProcess{process, process.url()}
 	s := p.connect()
 	s.reset()

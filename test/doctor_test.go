@@ -38,6 +38,7 @@ func examined(t *testing.T, p *process) (byName map[string]finding, status int) 
 
 func TestDoctorFindsWhatIsWrong(t *testing.T) {
 	t.Parallel()
+	needVMM(t)
 	found, status := examined(t, openenvvm(t, "doctor"))
 	passing := []string{"network", "cgroups"}
 	if *vmm == "firecracker" {
@@ -58,7 +59,6 @@ func TestDoctorFindsWhatIsWrong(t *testing.T) {
 
 func TestDoctorInstallsOnlyAReleaseWithItsDigest(t *testing.T) {
 	t.Parallel()
-	needsNoVMM(t)
 	suffix := "-v1.16.1-" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
 	var release bytes.Buffer
 	zipped := gzip.NewWriter(&release)

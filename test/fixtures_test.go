@@ -66,8 +66,6 @@ func (f *fixture) path(t testing.TB) string {
 	t.Helper()
 	if !*prepared {
 		check(t, f.convert())
-	} else if _, err := os.Stat(f.location()); err != nil {
-		t.Skipf("%s is not prepared: on an emulated host one example is enough, as each boots for many minutes", f.name)
 	}
 	return f.location()
 }
@@ -82,7 +80,7 @@ var probeSource = sync.OnceValues(func() (string, error) {
 	if err := os.CopyFS(dir, os.DirFS("testdata/probe")); err != nil {
 		return "", err
 	}
-	return dir, goBuild(filepath.Join(dir, "probe"), []string{"CGO_ENABLED=0"}, "./probe")
+	return dir, goBuild(filepath.Join(dir, "probe"), "", []string{"CGO_ENABLED=0"}, "./probe")
 })
 
 // convertArgs adds the flags that this machine's Docker needs; see scripts/with-testbed.
@@ -98,20 +96,6 @@ func convertArgs(source, output string, flags ...string) []string {
 		args = append(args, "--kernel", *kernel)
 	}
 	return append(args, flags...)
-}
-
-func needDocker(t *testing.T) {
-	t.Helper()
-	if *prepared {
-		t.Skip("needs Docker, which the emulated KVM host does not have")
-	}
-}
-
-func needsNoVMM(t *testing.T) {
-	t.Helper()
-	if *prepared {
-		t.Skip("reaches no VMM, and would take minutes on the emulated KVM host")
-	}
 }
 
 // writeTree makes a folder of files.

@@ -21,7 +21,9 @@ var (
 	prepare  = flag.Bool("prepare", false, "only make the binary and the packages, for a machine without Go or Docker")
 	only     = flag.String("only", os.Getenv("OPENENVVM_TEST_ONLY"), "with -prepare, make only the packages of these names, with commas between them")
 	kernel   = flag.String("kernel", os.Getenv("OPENENVVM_TEST_KERNEL"), "the absolute path of a kernel for the packages, instead of the default")
-	prepared = flag.Bool("prepared", false, "use what -prepare made, and skip the tests that need Docker")
+	prepared = flag.Bool("prepared", false, "use what -prepare or -outside made, and skip the tests that need Docker")
+	outside  = flag.Bool("outside", false, "run each test only until it needs a VMM, and leave the rest to a run with -prepared")
+	given    = flag.String("binary", "", "the absolute path of an openenvvm to test, instead of building one")
 	race     = flag.Bool("race-binary", false, "build the binary with the race detector")
 	vmm      = flag.String("vmm", "auto", "the VMM to test")
 	slowdown = flag.Int("slowdown", 1, "multiply every time limit, for a machine that is itself emulated")
@@ -60,9 +62,13 @@ func runSuite(m *testing.M) (err error) {
 	if os.Getenv(cacheVariable) == "" {
 		_ = os.Setenv(cacheVariable, filepath.Join(*workDir, "cache"))
 	}
-	if !*prepared {
+	if *given != "" && !*prepared {
+		if err := exec.Command("cp", *given, binary).Run(); err != nil {
+			return fmt.Errorf("copying %s: %w", *given, err)
+		}
+	} else if !*prepared {
 		// A plain build links libc dynamically, which is the harder case for a guest's init.
-		if err := goBuild(binary, nil, fmt.Sprint("-race=", *race), "../cmd/openenvvm"); err != nil {
+		if err := goBuild(binary, "", nil, fmt.Sprint("-race=", *race), "../cmd/openenvvm"); err != nil {
 			return err
 		}
 	}
@@ -76,14 +82,14 @@ func runSuite(m *testing.M) (err error) {
 }
 
 // goBuild builds as whoever called sudo, whose Go cache must get no files of root's.
-func goBuild(output string, env []string, args ...string) error {
+func goBuild(output, from string, env []string, args ...string) error {
 	dir, err := os.MkdirTemp(*workDir, "build-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
 	build := exec.Command("go", append([]string{"build", "-buildvcs=false", "-o", filepath.Join(dir, "program")}, args...)...)
-	build.Env = append(os.Environ(), env...)
+	build.Dir, build.Env = from, append(os.Environ(), env...)
 	if uid, err := strconv.Atoi(os.Getenv("SUDO_UID")); err == nil {
 		gid, _ := strconv.Atoi(os.Getenv("SUDO_GID"))
 		build.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}}

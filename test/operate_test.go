@@ -184,7 +184,6 @@ func TestFailedEpisodesAreKeptAndCanBeOpened(t *testing.T) {
 
 func TestInspectAndVersion(t *testing.T) {
 	t.Parallel()
-	needsNoVMM(t)
 	o := newOperator(t)
 	got := saysJSON[[]struct {
 		Path     string
@@ -200,7 +199,6 @@ func TestInspectAndVersion(t *testing.T) {
 
 func TestEveryVerbsHelpHasAnExample(t *testing.T) {
 	t.Parallel()
-	needsNoVMM(t)
 	o := newOperator(t)
 	verbs := regexp.MustCompile(`(?m)^  ([a-z]+)  +[A-Z]`).FindAllStringSubmatch(o.says("--help"), -1)
 	if len(verbs) < 18 {

@@ -69,24 +69,27 @@ func parseSurvey(t *testing.T, output []byte) map[string]string {
 
 func TestAProgramSeesTheSameMachineAsInDocker(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
-	source, err := probeSource()
-	check(t, err)
 	for _, user := range []string{"player", "0", "4321:60"} {
 		t.Run("as "+user, func(t *testing.T) {
-			dir := writeTree(t, map[string]string{"odd.tar": oddFiles(t), "recipe": read(t, source, "Dockerfile") + "ADD odd.tar /\nUSER " + user + "\n"})
-			check(t, os.CopyFS(dir, os.DirFS(source)))
-			pkg := filepath.Join(t.TempDir(), "out.microvm")
-			openenvvm(t, convertArgs(dir, pkg, "-f", "recipe", "--memory", "192")...).succeeds()
-
 			command := []string{"survey", "two words", "", "$HOME"}
-			var stderr, stdout bytes.Buffer
-			container := exec.Command("docker", append([]string{"run", "--rm", "--network", "none", "-e", "REPLACED=a=b c", imageOf(t, pkg)}, command...)...)
-			container.Stderr = &stderr
-			output, err := container.Output()
-			if err != nil || !strings.Contains(stderr.String(), "to standard error") {
-				t.Fatalf("docker run: %v: %s", err, &stderr)
-			}
+			made := madeOutside(t, func(made string) {
+				source, err := probeSource()
+				check(t, err)
+				dir := writeTree(t, map[string]string{"odd.tar": oddFiles(t), "recipe": read(t, source, "Dockerfile") + "ADD odd.tar /\nUSER " + user + "\n"})
+				check(t, os.CopyFS(dir, os.DirFS(source)))
+				openenvvm(t, convertArgs(dir, made+"/out.microvm", "-f", "recipe", "--memory", "192")...).succeeds()
+
+				var stderr bytes.Buffer
+				container := exec.Command("docker", append([]string{"run", "--rm", "--network", "none", "-e", "REPLACED=a=b c", imageOf(t, made+"/out.microvm")}, command...)...)
+				container.Stderr = &stderr
+				output, err := container.Output()
+				if err != nil || !strings.Contains(stderr.String(), "to standard error") {
+					t.Fatalf("docker run: %v: %s", err, &stderr)
+				}
+				check(t, os.WriteFile(made+"/survey", output, 0o644))
+			})
+			var stdout bytes.Buffer
+			pkg, output := made+"/out.microvm", []byte(read(t, made, "survey"))
 			p := vmCommand(t, "run", pkg, append([]string{"--cold", "-e", "REPLACED=a=b c", "--"}, command...)...)
 			p.cmd.Stdout = &stdout
 			wantPhrases(t, p.succeeds().output(), "to standard error")
@@ -164,20 +167,25 @@ CMD ["/init.sh"]
 `), 0o644))
 })
 
-func TestAPackageOfTheRustToolRunsUnchanged(t *testing.T) {
-	t.Parallel()
-	needDocker(t)
-	// Its disk came from mke2fs, and has a journal. This kernel lacks its modules, and so cannot do the job.
-	converted, tree := legacy.path(t), t.TempDir()
-	debugfs(t, converted, "rdump / "+tree)
+// rustPackage is a package of format 1.0 with a tree's files. Its disk comes from mke2fs, and has a journal.
+func rustPackage(t *testing.T, kernel, tree string) string {
 	pkg := writeTree(t, map[string]string{
-		"vmlinux":       read(t, converted, "vmlinux"),
+		"vmlinux":       read(t, kernel),
 		"metadata.json": `{"version": "1.0", "env_name": "old_env", "memory_mb": 256, "vcpu_count": 1}`,
 		"config.json": `{"boot-source": {"kernel_image_path": "/elsewhere/vmlinux", "boot_args": "console=ttyS0 init=/init.sh"},
 			"drives": [{"drive_id": "rootfs", "path_on_host": "/elsewhere/rootfs.ext4", "is_root_device": true, "is_read_only": false}],
 			"machine-config": {"vcpu_count": 1, "mem_size_mib": 256}, "network-interfaces": [{"iface_id": "eth0", "host_dev_name": "tap0"}]}`,
 	})
 	check(t, exec.Command("mke2fs", "-q", "-t", "ext4", "-d", tree, pkg+"/rootfs.ext4", "64M").Run())
+	return pkg
+}
+
+func TestAPackageOfTheRustToolRunsUnchanged(t *testing.T) {
+	t.Parallel()
+	converted, tree := legacy.path(t), t.TempDir()
+	debugfs(t, converted, "rdump / "+tree)
+	// This kernel lacks its modules, and so cannot do the job.
+	pkg := rustPackage(t, converted+"/vmlinux", tree)
 	before := read(t, pkg, "rootfs.ext4") + read(t, pkg, "metadata.json") + fmt.Sprint(names(t, pkg))
 
 	for range 2 {

@@ -203,7 +203,8 @@ func TestPoolStandbyIsPausedAndGetsTheTime(t *testing.T) {
 	time.Sleep(time.Second)
 	before := ticks()
 	time.Sleep(3 * time.Second * time.Duration(*slowdown))
-	if after := ticks(); after != before {
+	// Firecracker's standby runs on; see TestAStandbyKeepsItsWorker.
+	if after := ticks(); after != before && !strings.Contains(p.output(), "(firecracker") {
 		t.Errorf("the standby used CPU: its ticks went from %s to %s", before, after)
 	}
 	wantRightTime(t, p.connect().reset)

@@ -20,9 +20,11 @@ import (
 
 const cacheVariable = "OPENENVVM_CACHE"
 
-// patience bounds every wait. It is no measure of speed: it only keeps a fault
-// from hanging the suite.
-func patience() time.Duration { return 8 * time.Minute * time.Duration(*slowdown) }
+// patience bounds a wait for a server that is up, and startPatience one that may include a
+// build or a boot. They are no measure of speed: they only keep a fault from hanging the suite.
+func patience() time.Duration { return 45 * time.Second * time.Duration(*slowdown) }
+
+func startPatience() time.Duration { return 8 * time.Minute * time.Duration(*slowdown) }
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -33,7 +35,15 @@ func check(t testing.TB, err error) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience()); !holds(); time.Sleep(10 * time.Millisecond * time.Duration(*slowdown)) {
+	within(t, patience(), what, holds)
+}
+
+func within(t testing.TB, limit time.Duration, what string, holds func() bool) {
+	t.Helper()
+	if t.Failed() {
+		limit = patience() / 10 // what is awaited may well never come, and the verdict is in
+	}
+	for deadline := time.Now().Add(limit); !holds(); time.Sleep(10 * time.Millisecond * time.Duration(*slowdown)) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -61,7 +71,8 @@ func openenvvm(t testing.TB, args ...string) *process {
 
 // vmCommand describes run or pool on a free port.
 func vmCommand(t testing.TB, verb, pkg string, args ...string) *process {
-	return openenvvm(t, append([]string{verb, pkg, "--port", "0", "--vmm", *vmm, "--boot-timeout", patience().String()}, args...)...)
+	needVMM(t)
+	return openenvvm(t, append([]string{verb, pkg, "--port", "0", "--vmm", *vmm, "--boot-timeout", startPatience().String()}, args...)...)
 }
 
 func (p *process) withEnv(entries ...string) *process {
@@ -109,12 +120,20 @@ func (p *process) start() *process {
 
 func (p *process) signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// patience is short once the command serves.
+func (p *process) patience() time.Duration {
+	if strings.Contains(p.output(), "Serving ") {
+		return patience()
+	}
+	return startPatience()
+}
+
 // wait returns the exit status.
 func (p *process) wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(patience()):
+	case <-time.After(p.patience()):
 		p.signal(syscall.SIGQUIT)
 		<-p.exited
 		p.t.Fatal("openenvvm did not exit")
@@ -126,7 +145,7 @@ func (p *process) wait() int {
 func (p *process) await(pattern string) (match []string) {
 	p.t.Helper()
 	expression := regexp.MustCompile(pattern)
-	eventually(p.t, "the output "+pattern, func() bool {
+	within(p.t, p.patience(), "the output "+pattern, func() bool {
 		select {
 		case <-p.exited:
 			if match = expression.FindStringSubmatch(p.output()); match == nil {

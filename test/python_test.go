@@ -60,8 +60,11 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 	} {
 		t.Run(env.name, func(t *testing.T) {
 			t.Parallel()
+			if (*outside || *prepared) && env != codingEnv {
+				t.Skip("a real server takes many minutes to boot in the emulated KVM host")
+			}
 			if !*prepared { // which would boot for many minutes more
-				verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", patience().String())
+				verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", startPatience().String())
 			}
 			url := vmCommand(t, "run", env.path(t), "--egress", "none").start().url()
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
@@ -83,7 +86,7 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
+	needDockerBesideVMM(t)
 	pkg, image := probe.path(t), "openenvvm-test/probe:"+fmt.Sprint(os.Getpid())
 	check(t, exec.Command("docker", "tag", imageOf(t, pkg), image).Run())
 	defer exec.Command("docker", "rmi", image).Run() //nolint:errcheck // it is only a tag

@@ -16,7 +16,6 @@ var nobody = &syscall.Credential{Uid: 65534, Gid: 65534}
 
 func TestRunRefusesABrokenPackage(t *testing.T) {
 	t.Parallel()
-	needsNoVMM(t)
 	edit := func(name, old, replacement string) func(string) error {
 		return func(dir string) error {
 			text, err := os.ReadFile(filepath.Join(dir, name))
@@ -42,7 +41,7 @@ func TestRunRefusesABrokenPackage(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "broken.microvm")
 			check(t, os.CopyFS(dir, os.DirFS(probe.path(t))))
 			check(t, c.damage(dir))
-			vmCommand(t, "run", dir).fails(c.phrases...)
+			openenvvm(t, "run", dir, "--port", "0").fails(c.phrases...)
 		})
 	}
 }
@@ -64,7 +63,13 @@ func TestRunRefusesAnUnfitHost(t *testing.T) {
 	t.Run("old Firecracker", func(t *testing.T) {
 		old := filepath.Join(t.TempDir(), "firecracker")
 		check(t, os.WriteFile(old, []byte("#!/bin/sh\necho Firecracker v1.6.0\n"), 0o755))
-		vmCommand(t, "run", pkg, "--vmm", "firecracker").withEnv("OPENENVVM_FIRECRACKER="+old).fails("Firecracker 1.6", "too old", "1.8 or later")
+		// The package that such a user has is the Rust tool's, whose kernel must not get the blame.
+		for _, pkg := range []string{pkg, rustPackage(t, pkg+"/vmlinux", t.TempDir())} {
+			p := vmCommand(t, "run", pkg, "--vmm", "firecracker").withEnv("OPENENVVM_FIRECRACKER=" + old)
+			if p.fails("Firecracker 1.6", "too old", "1.8 or later", "doctor --install"); strings.Contains(p.output(), "default kernel") || strings.Contains(p.output(), booting) {
+				t.Error("it tried to boot first")
+			}
+		}
 	})
 	t.Run("full disk", func(t *testing.T) {
 		vmCommand(t, "run", pkg).withOwnCache(smallDisk(t)).fails("disk is full", "OPENENVVM_CACHE")
@@ -73,7 +78,6 @@ func TestRunRefusesAnUnfitHost(t *testing.T) {
 
 func TestBadFlagsAreExplained(t *testing.T) {
 	t.Parallel()
-	needsNoVMM(t)
 	for line, phrase := range map[string]string{
 		"run":                                "takes one package",
 		"run p extra":                        "takes one package",

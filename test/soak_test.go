@@ -228,7 +228,7 @@ func TestKillsAtRandomMomentsLeaveNothing(t *testing.T) {
 
 func TestAContainerLeftByAKillIsRemoved(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
+	needDockerBesideVMM(t)
 	o := newOperator(t)
 	containers := func() int {
 		labels, err := exec.Command("docker", "ps", "--all", "--format", `{{.Label "dev.openenvvm.owner"}}`).Output()
@@ -237,7 +237,7 @@ func TestAContainerLeftByAKillIsRemoved(t *testing.T) {
 	}
 	args := []string{"bench", probe.path(t), "--live", "1", "--runs", "1000"}
 	killed := o.command(args...).start()
-	eventually(t, "a container", func() bool { return containers() > 0 })
+	within(t, startPatience(), "a container", func() bool { return containers() > 0 })
 	killed.signal(syscall.SIGKILL)
 	killed.wait()
 	if o.command("validate", probe.path(t), "--cold", "--against-docker").start().wait(); containers() != 0 {

@@ -198,12 +198,16 @@ func TestBuildStepsGetSecretsCertificatesAndNoLock(t *testing.T) {
 
 func TestGeneratedDockerfileServesWorkersAfterARestore(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
-	refused(t, writeTree(t, map[string]string{"requirements.txt": "./no-such-dependency\n", "app.py": "app = 1\n"}), nil, "generated Dockerfile", "no-such-dependency")
-
-	pkg, output := converted(t, "testdata/workers", nil)
-	wantPhrases(t, output, "a generated Dockerfile")
-	p := vmCommand(t, "run", pkg, "--egress", "none", "-e", "WEB_CONCURRENCY=2").start()
+	made := madeOutside(t, func(dir string) {
+		refused(t, writeTree(t, map[string]string{"requirements.txt": "./no-such-dependency\n", "app.py": "app = 1\n"}), nil, "generated Dockerfile", "no-such-dependency")
+		wantPhrases(t, openenvvm(t, convertArgs("testdata/workers", dir+"/out.microvm")...).succeeds().output(), "a generated Dockerfile")
+	})
+	flags := []string{"--egress", "none", "-e", "WEB_CONCURRENCY=2"}
+	if *slowdown > 1 {
+		// openenvvm sets this only where it knows of the emulation.
+		flags = append(flags, "-e", "UVICORN_TIMEOUT_WORKER_HEALTHCHECK=1200")
+	}
+	p := vmCommand(t, "run", made+"/out.microvm", flags...).start()
 	got := get[struct {
 		Ready, Squares []int
 		Terminal       string

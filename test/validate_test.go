@@ -22,6 +22,9 @@ import (
 
 func validated(t *testing.T, args ...string) (result report.Report, status int) {
 	t.Helper()
+	if strings.HasSuffix(args[0], ".microvm") {
+		needVMM(t)
+	}
 	var stdout bytes.Buffer
 	p := openenvvm(t, append([]string{"validate", "--json", "--vmm", *vmm}, args...)...)
 	p.cmd.Stdout = &stdout
@@ -98,28 +101,37 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 		"holds connection": {verdict{"snapshot", report.Warn, "were open at the snapshot"}, connected},
 		"needs connection": {verdict{"snapshot", report.Fail, "plays in a cold VM, but in a restored one"}, connected},
 		"raises":           {verdict{"episode", report.Fail, "the step's traceback"}, []string{"--cold"}},
-		"sees VM":          {verdict{"docker", report.Warn, "in_vm is false in Docker and true in the VM"}, []string{"--cold", "--against-docker"}},
-		"needs Docker":     {verdict{"docker", report.Fail, "works in Docker"}, []string{"--cold", "--against-docker"}},
 	} {
 		t.Run(fault, func(t *testing.T) {
-			if t.Parallel(); *prepared && fault != "needs connection" {
-				t.Skip("on an emulated host one fault is enough, as each takes two slow boots")
-			}
+			t.Parallel()
 			c.assert(t, slices.Concat([]string{probe.path(t), "-e", "FAULT=" + fault}, c.flags, []string{"--", "faulty", ":8000"})...)
 		})
 	}
-	t.Run("exits", func(t *testing.T) {
-		needDocker(t)
-		target := verdict{"boot", report.Fail, "about to exit"}.assert(t, probe.path(t), "--against-docker", "--cold", "--", "exit", "3")
-		wantPhrases(t, target.Text(), "fails in Docker too")
-	})
 	t.Run("does not build", func(t *testing.T) {
 		needDocker(t)
 		dir := writeTree(t, map[string]string{"Dockerfile": "FROM scratch\nCOPY missing /\n"})
-		verdict{"build", report.Fail, "missing"}.assert(t, dir)
+		verdict{"build", report.Fail, "missing"}.assert(t, dir, "--vmm", "auto")
 		if status := openenvvm(t, "validate", dir).withEnv("DOCKER_HOST=unix://" + dir + "/none").fails("could not be judged"); status != 2 {
 			t.Errorf("with no Docker, the exit status is %d", status)
 		}
+	})
+}
+
+func TestValidateComparesAVMWithDocker(t *testing.T) {
+	t.Parallel()
+	needDockerBesideVMM(t)
+	for fault, want := range map[string]verdict{
+		"sees VM":      {"docker", report.Warn, "in_vm is false in Docker and true in the VM"},
+		"needs Docker": {"docker", report.Fail, "works in Docker"},
+	} {
+		t.Run(fault, func(t *testing.T) {
+			t.Parallel()
+			want.assert(t, probe.path(t), "-e", "FAULT="+fault, "--cold", "--against-docker", "--", "faulty", ":8000")
+		})
+	}
+	t.Run("exits", func(t *testing.T) {
+		target := verdict{"boot", report.Fail, "about to exit"}.assert(t, probe.path(t), "--against-docker", "--cold", "--", "exit", "3")
+		wantPhrases(t, target.Text(), "fails in Docker too")
 	})
 }
 

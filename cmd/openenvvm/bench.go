@@ -18,9 +18,9 @@ type benchFlags struct {
 	run     runFlags
 	options bench.Options
 
-	actions    []string
-	reset, svg string
-	json       bool
+	actions        []string
+	reset, svg     string
+	json, markdown bool
 }
 
 func newBenchCommand(a *app) *cobra.Command {
@@ -33,6 +33,7 @@ rows interleaved. A SOURCE is any source of convert, or a package. It needs root
 
 It plays hundreds of episodes; mind that if the environment calls a paid service.`,
 		Example: `  sudo openenvvm bench ./envs/echo_env --live 1
+  sudo openenvvm bench ./envs/echo_env --markdown
   sudo openenvvm bench ./envs/* --runs 9 --json --svg chart.svg > figures.json`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			targets, command := splitAtDash(cmd, args)
@@ -47,9 +48,12 @@ It plays hundreds of episodes; mind that if the environment calls a paid service
 			if len(report.Results) == 0 {
 				return err
 			}
-			if f.json {
+			switch {
+			case f.json:
 				err = errors.Join(err, printJSON(report))
-			} else {
+			case f.markdown:
+				fmt.Print(report.Markdown())
+			default:
 				fmt.Print(report.Text())
 			}
 			if f.svg != "" {
@@ -60,6 +64,7 @@ It plays hundreds of episodes; mind that if the environment calls a paid service
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.json, "json", false, "print the figures as JSON")
+	flags.BoolVar(&f.markdown, "markdown", false, "print the figures as Markdown, with the CPU, kernel and VMM named")
 	flags.StringVar(&f.svg, "svg", "", "draw the times to the first reset in a `file`")
 	flags.IntVar(&f.options.Runs, "runs", 5, "the `number` of samples of each row; one that takes over 30 s gets one")
 	flags.IntSliceVar(&f.options.Live, "live", []int{1, 8, 32, 128}, "the `numbers` of live episodes to measure at")
@@ -82,6 +87,8 @@ func (f *benchFlags) parse(a *app, cmd *cobra.Command, command []string) (option
 		return options, errors.New("--runs and each of --live must be 1 or more, and --max-containers 0 or more")
 	case slices.ContainsFunc(options.Skip, func(part string) bool { return !slices.Contains(bench.Parts, part) }):
 		return options, fmt.Errorf("--skip takes %s", strings.Join(bench.Parts, ", "))
+	case f.json && f.markdown:
+		return options, errors.New("--json and --markdown both go to standard output; give one")
 	case f.run.options.Cold:
 		return options, errors.New("bench measures cold VMs beside the others; leave out --cold")
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
@@ -31,7 +32,7 @@ var silent = vm.Output{Stdout: io.Discard, Stderr: io.Discard}
 
 // Run measures each target: a package, or a source that it converts. After an error it returns what it has.
 func Run(ctx context.Context, targets []string, options Options) (Report, error) {
-	report := Report{Version: Version, Tool: options.Tool, CPU: vm.CPUName(), CPUs: runtime.NumCPU(), Results: []Result{}}
+	report := Report{Version: Version, Tool: options.Tool, CPU: identity.CPUName(), Kernel: identity.Kernel().Release, Nested: identity.HasCPUFlag("hypervisor"), CPUs: runtime.NumCPU(), Results: []Result{}}
 	if err := network.Check(); err != nil {
 		return report, err
 	}
@@ -43,7 +44,8 @@ func Run(ctx context.Context, targets []string, options Options) (Report, error)
 		}
 		result := Result{Name: s.launcher.Bundle.Metadata.EnvName, Notes: s.notes, Rows: s.samples.rows()}
 		result.Ratios = result.ratios()
-		report.VMM, report.Emulated, report.Results = s.launcher.VMM.Name(), s.launcher.VMM.Emulated(), append(report.Results, result)
+		report.VMM, report.VMMVersion, report.Emulated = s.launcher.VMM.Name(), s.launcher.VMM.Version(), s.launcher.VMM.Emulated()
+		report.Results = append(report.Results, result)
 	}
 	return report, nil
 }

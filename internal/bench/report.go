@@ -15,13 +15,17 @@ const Version = 1
 
 // Report is one run of bench.
 type Report struct {
-	Version  int      `json:"version"`
-	Tool     string   `json:"tool"`
-	VMM      string   `json:"vmm"`
-	Emulated bool     `json:"emulated"`
-	CPU      string   `json:"cpu"`
-	CPUs     int      `json:"cpus"`
-	Results  []Result `json:"results"`
+	Version    int    `json:"version"`
+	Tool       string `json:"tool"`
+	VMM        string `json:"vmm"`
+	VMMVersion string `json:"vmm_version"`
+	Emulated   bool   `json:"emulated"`
+	// Nested says that the host is itself a virtual machine.
+	Nested  bool     `json:"nested"`
+	Kernel  string   `json:"kernel"`
+	CPU     string   `json:"cpu"`
+	CPUs    int      `json:"cpus"`
+	Results []Result `json:"results"`
 }
 
 // Result is one environment's.
@@ -156,7 +160,10 @@ func (r Result) ratios() (ratios []Ratio) {
 	add("first reset: docker run / standby VM", firstReset, dockerRun, standbyVM, fewest)
 	add("first reset: standby VM / running container", firstReset, standbyVM, runningContainer, fewest)
 	add("first reset: cold VM / docker run", firstReset, coldVM, dockerRun, fewest)
+	add("first reset: cold VM / restored run", firstReset, coldVM, restoredRun, fewest)
 	add("first reset: restored run / floor", firstReset, restoredRun, floor, fewest)
+	add("first reset: standby VM / floor", firstReset, standbyVM, floor, fewest)
+	add("first reset: fork / floor", firstReset, fork, floor, fewest)
 	add("to init: default kernel / the package's", toInit, defaultKernel, packageKernel, fewest)
 	add("step: VM / container", stepTime, inVM, inContainer, fewest)
 	add("step: gateway / VM", stepTime, inGateway, inVM, fewest)
@@ -170,8 +177,16 @@ func (r Result) ratios() (ratios []Ratio) {
 
 // Host says what the figures were measured on.
 func (r Report) Host() string {
-	how := map[bool]string{true: "EMULATED, with no KVM", false: "on KVM"}[r.Emulated]
-	return fmt.Sprintf("%s, %s; %d x %s", r.VMM, how, r.CPUs, r.CPU)
+	how := "on KVM"
+	switch {
+	case r.Emulated:
+		how = "EMULATED, with no KVM"
+	case strings.HasPrefix(r.CPU, "QEMU TCG"):
+		how = "on KVM under NESTED EMULATION"
+	case r.Nested:
+		how = "on nested KVM"
+	}
+	return fmt.Sprintf("%s %s, %s; %d x %s; Linux %s", r.VMM, r.VMMVersion, how, r.CPUs, r.CPU, r.Kernel)
 }
 
 // Text returns the report for a terminal.

@@ -23,12 +23,29 @@ func TestSamplesBecomeRowsAndRatios(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	report := Report{Emulated: true, Results: []Result{result}}
-	for _, text := range []string{report.Text(), report.SVG()} {
+	for _, text := range []string{report.Text(), report.SVG(), report.Markdown()} {
 		if strings.Contains(text, "\x1b") || !strings.Contains(text, "EMULATED") {
 			t.Errorf("got %s", text)
 		}
 	}
 	if err := xml.Unmarshal([]byte(report.SVG()), new(any)); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestMarkdownNamesTheHostAndHasARowForEachFigure(t *testing.T) {
+	var s samples
+	s.add(cell{firstReset, coldVM, 1}, 9000)
+	s.add(cell{firstReset, restoredRun, 1}, 30)
+	result := Result{Name: "a|<b>", Rows: s.rows()}
+	result.Ratios = result.ratios()
+	report := Report{VMM: "firecracker", VMMVersion: "1.16.1", CPU: "QEMU TCG CPU", CPUs: 2, Kernel: "6.12.1", Nested: true, Results: []Result{result}}
+	for _, want := range []string{
+		"firecracker 1.16.1, on KVM under NESTED EMULATION; 2 x QEMU TCG CPU; Linux 6.12.1", `### a\|&lt;b&gt;`,
+		"(ms) | cold VM | 1 | 9000 | 9000 | 9000 to 9000 | 1 |\n|  | restored run | 1 | 30 |", "| first reset: cold VM / restored run | 300 |",
+	} {
+		if got := report.Markdown(); !strings.Contains(got, want) {
+			t.Errorf("%q is missing from %s", want, got)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -59,9 +60,8 @@ func checkKVM(ctx context.Context) Check {
 func checkFirecracker() []Check {
 	const install = `Run "openenvvm doctor --install", with its folder on PATH.`
 	engine, err := firecracker.Find()
-	var version string
 	if err == nil {
-		version, err = engine.CheckForks()
+		err = cmp.Or(engine.CheckVersion(), engine.CheckForks())
 	}
 	if err != nil {
 		return []Check{{"firecracker", report.Warn, err.Error(), install}}
@@ -72,7 +72,7 @@ func checkFirecracker() []Check {
 	} else if !jail.OwnUser {
 		jailer = Check{Name: "jailer", Status: report.Skip, Message: "it needs root; Firecracker runs as this user"}
 	}
-	return []Check{passed("firecracker", "%s is version %s", engine.Path, version), jailer}
+	return []Check{passed("firecracker", "%s is version %s", engine.Path, engine.Version()), jailer}
 }
 
 func checkNetwork() Check {

@@ -23,7 +23,7 @@ func ChooseVMM(name string) (_ vmm.VMM, why string, _ error) {
 	engine, findErr := firecracker.Find()
 	switch {
 	case kvmErr == nil && findErr == nil:
-		return engine, "", nil
+		return engine, "", engine.CheckVersion()
 	case kvmErr == nil && (name == "firecracker" || os.Getenv(firecracker.Variable) != ""):
 		return nil, "", findErr
 	case name == "firecracker":

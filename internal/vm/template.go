@@ -3,7 +3,6 @@
 package vm
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
@@ -188,37 +188,11 @@ func (t *Template) Fit() (Fit, error) {
 	}
 	return Fit{
 		"the VMM":           cache.Key(c.VMM.Name(), c.VMM.Identity(), c.VMM.Jail().OwnUser),
-		"the host's CPU":    cache.Key(cpuIdentity()),
+		"the host's CPU":    cache.Key(identity.CPU()),
 		"the host's kernel": cache.Key(host.Release, host.Version),
 		"openenvvm":         init,
 		"the package":       cache.Key(c.Bundle.Metadata.Files, c.Bundle.Machine),
 		"the volumes":       cache.Key(volumes),
 		"the options":       cache.Key(t.spec(), c.Egress, c.DiskSize),
 	}, nil
-}
-
-// CPUName returns what the host's CPU calls itself.
-func CPUName() string {
-	for _, line := range cpuIdentity() {
-		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == "model name" {
-			return strings.TrimSpace(value)
-		}
-	}
-	return runtime.GOARCH
-}
-
-// cpuIdentity describes the first CPU. Reading them all is slow on a large host.
-func cpuIdentity() (identity []string) {
-	file, err := os.Open("/proc/cpuinfo")
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	for lines := bufio.NewScanner(file); lines.Scan() && lines.Text() != ""; {
-		switch key, _, _ := strings.Cut(lines.Text(), ":"); strings.TrimSpace(key) {
-		case "model name", "stepping", "microcode", "flags", "Features", "CPU implementer", "CPU part":
-			identity = append(identity, lines.Text())
-		}
-	}
-	return identity
 }

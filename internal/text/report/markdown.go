@@ -22,7 +22,7 @@ func (r Report) Markdown(page string) string {
 	var out strings.Builder
 	var hosts []string
 	for _, t := range r.Targets {
-		if host := literal(t.Host); !slices.Contains(hosts, host) {
+		if host := Literal(t.Host); !slices.Contains(hosts, host) {
 			hosts = append(hosts, host)
 		}
 	}
@@ -38,7 +38,7 @@ func (r Report) Markdown(page string) string {
 			peak = fmt.Sprint(t.Memory.PeakMiB)
 		}
 		own := slices.DeleteFunc(slices.Clone(t.Flags), func(flag string) bool { return slices.Contains(common, flag) })
-		fmt.Fprintf(&out, "| %s | %s | %s | %s | %s | %s |\n", literal(t.Target), inWords[t.Docker], inWords[t.Status], peak,
+		fmt.Fprintf(&out, "| %s | %s | %s | %s | %s | %s |\n", Literal(t.Target), inWords[t.Docker], inWords[t.Status], peak,
 			strings.ReplaceAll(code(strings.Join(own, " ")), "|", `\|`), t.findings())
 	}
 	before, rest, _ := strings.Cut(strings.ReplaceAll(page, "\r\n", "\n"), beginMark)
@@ -72,20 +72,20 @@ func (t Target) findings() string {
 		if len(message) > limit {
 			message = append(message[:limit], []rune("...")...)
 		}
-		line := "**" + literal(c.Name) + "**: " + literal(string(message))
+		line := "**" + Literal(c.Name) + "**: " + Literal(string(message))
 		if t.Note == "" && c.Status != Warn {
-			line += ". " + literal(c.Remedy)
+			line += ". " + Literal(c.Remedy)
 		}
 		lines = append(lines, line)
 	}
 	if t.Note != "" {
-		lines = append(lines, literal(t.Note))
+		lines = append(lines, Literal(t.Note))
 	}
 	return strings.Join(lines, "<br>")
 }
 
-// literal keeps text from becoming markup, a link, a mention or another cell.
-func literal(text string) string {
+// Literal keeps text from becoming markup, a link, a mention or another cell.
+func Literal(text string) string {
 	text = regexp.MustCompile("[\\\\`*_\\[\\]|~$]").ReplaceAllString(terminal.OneLine(text), `\$0`)
 	return strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@&#8203;", "://", ":&#8203;//", "www.", "www&#8203;.").Replace(text)
 }
@@ -94,5 +94,5 @@ func code(text string) string {
 	if text = terminal.OneLine(text); !strings.Contains(text, "`") {
 		return strings.TrimPrefix("`"+text+"`", "``")
 	}
-	return literal(text)
+	return Literal(text)
 }

@@ -30,7 +30,7 @@ const Variable = "OPENENVVM_FIRECRACKER"
 type Firecracker struct {
 	vmm.Binary
 	// version runs the program once, and only if its version is needed.
-	version func() ([]int, error)
+	version func() (version, error)
 	// jailer is nil if Firecracker runs without one.
 	jailer      *vmm.Binary
 	jail        vmm.Jail
@@ -47,7 +47,7 @@ func Find() (*Firecracker, error) {
 	case err != nil:
 		return nil, fmt.Errorf("firecracker is not on PATH; install it, or set %s", Variable)
 	}
-	f := &Firecracker{Binary: binary, version: sync.OnceValues(func() ([]int, error) { return readVersion(binary.Path) })}
+	f := &Firecracker{Binary: binary, version: sync.OnceValues(func() (version, error) { return readVersion(binary.Path) })}
 	f.findJailer()
 	return f, nil
 }
@@ -60,9 +60,6 @@ func (*Firecracker) Emulated() bool { return false }
 
 // Boot implements [vmm.VMM].
 func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []string) (vmm.Machine, error) {
-	if err := f.CheckVersion(); err != nil {
-		return nil, err
-	}
 	kernelArgs = append(kernelArgs, "console=ttyS0", "reboot=k")
 	if runtime.GOARCH == "amd64" {
 		// Probing for a keyboard takes half a second.

@@ -72,7 +72,7 @@ func (m *machine) Save(ctx context.Context) error {
 // away, since they are only those since the last one.
 func (m *machine) SaveDevices(ctx context.Context) error {
 	const pagesFile = "dirty"
-	if _, err := m.engine.CheckForks(); err != nil {
+	if err := m.engine.CheckForks(); err != nil {
 		return err
 	}
 	defer os.Remove(filepath.Join(m.dir.Name(), pagesFile))

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -76,6 +77,13 @@ func Find() (*QEMU, error) {
 
 // Name implements [vmm.VMM].
 func (*QEMU) Name() string { return "qemu" }
+
+// Version implements [vmm.VMM].
+func (q *QEMU) Version() (version string) {
+	output, _ := exec.Command(q.binary.Path, "--version").Output()
+	_, _ = fmt.Sscanf(string(output), "QEMU emulator version %s", &version)
+	return version
+}
 
 // Emulated implements [vmm.VMM].
 func (*QEMU) Emulated() bool { return true }

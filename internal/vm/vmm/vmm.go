@@ -33,6 +33,8 @@ func VolumeFile(index int) string { return fmt.Sprintf("volume%d.ext4", index) }
 // VMM starts machines.
 type VMM interface {
 	Name() string
+	// Version is for people to read, and empty if the program gives none.
+	Version() string
 	// Emulated reports that guests run without KVM.
 	Emulated() bool
 	// Identity changes whenever snapshots from before may no longer fit.

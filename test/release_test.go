@@ -1,0 +1,74 @@
+//go:build linux
+
+package test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+)
+
+// releases are the commits whose packages and checkpoints every later build must open.
+var releases = []string{"92417c5"}
+
+func buildRelease(t *testing.T, commit, output string) {
+	source := filepath.Join(*workDir, "source-"+commit)
+	check(t, os.MkdirAll(source, 0o755))
+	defer os.RemoveAll(source)
+	// The tests run as root, in a checkout that may be another user's.
+	unpack := exec.Command("bash", "-o", "pipefail", "-c", `git -c 'safe.directory=*' -C .. archive "$0" | tar -x -C "$1"`, commit, source)
+	if text, err := unpack.CombinedOutput(); err != nil {
+		t.Fatalf("%s is not in this checkout's history; run \"git fetch --unshallow\": %s", commit, text)
+	}
+	check(t, goBuild(output, source, nil, "./cmd/openenvvm"))
+}
+
+func TestWhatAReleaseStoredStillOpens(t *testing.T) {
+	t.Parallel()
+	for _, commit := range releases {
+		t.Run(commit, func(t *testing.T) {
+			made := madeOutside(t, func(dir string) {
+				buildRelease(t, commit, dir+"/openenvvm")
+				source, err := probeSource()
+				check(t, err)
+				converting := openenvvm(t, convertArgs(source, dir+"/probe.microvm", "--memory", "192")...)
+				converting.cmd.Path = dir + "/openenvvm"
+				converting.succeeds()
+			})
+			cache, data := t.TempDir(), writeTree(t, map[string]string{"weights": "mounted"})
+			start := func(program string) poolProcess {
+				p := vmCommand(t, "pool", made+"/probe.microvm", "-n", "0", "-e", "KEY=value", "-v", data+":/work/data", "--allow-host", "81").withOwnCache(cache)
+				p.cmd.Path = program
+				return serving(p)
+			}
+
+			old := start(made + "/openenvvm")
+			s := old.connect()
+			s.reset()
+			s.step(`{"note":"from the release","spawn":"1h"}`)
+			call[any](t, "PUT", old.describe(s.id).URL+"/file?path=/work/kept", "on disk")
+			saved := old.checkpoint(s.id)
+			old.signal(syscall.SIGKILL)
+			old.wait()
+
+			p := start(binary)
+			if all := p.checkpoints(); len(all) != 1 || all[0].ID != saved.ID || all[0].Unfit != "" {
+				t.Fatalf("the checkpoints are %+v", all)
+			}
+			// The guest still runs the release's agent, and so do its forks and checkpoints.
+			resumed := p.resume(saved.ID)
+			for _, s := range []session{p.fork(resumed.ID, "")[0], p.resume(p.checkpoint(resumed.ID).ID), resumed} {
+				socket := connect(t, s.URL+"/ws")
+				if seen := socket.step(`{}`); seen.Note != "from the release" || seen.Steps != 2 || seen.Resets != 1 || seen.Processes != 2 {
+					t.Errorf("the episode saw %+v", seen)
+				}
+				wantRightTime(t, func() observation { return socket.step(`{}`) })
+				wantPhrases(t, get[string](t, s.URL+"/file?path=/work/kept")+get[string](t, s.URL+"/file?path=/work/data/weights"), "on disk", "mounted")
+			}
+			wantPhrases(t, operator{t, cache}.says("exec", resumed.ID, "probe", "exit", "0"), "about to exit")
+			p.connect().reset()
+		})
+	}
+}
