@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +23,8 @@ const (
 var guestRan = map[bool]string{true: "a small guest ran", false: "a VM was made"}[runtime.GOARCH == "amd64"]
 
 // runGuest has KVM run a guest that adds two numbers and writes the sum to a port.
-func runGuest() (err error) {
+// It notes how long KVM took to make the VM.
+func runGuest(creation *time.Duration) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	ioctl := func(fd int, request, argument uintptr) int {
@@ -40,7 +42,9 @@ func runGuest() (err error) {
 		return err
 	}
 	defer unix.Close(kvm)
+	began := time.Now()
 	machine := ioctl(kvm, kvmCreateVM, 0)
+	*creation = time.Since(began)
 	defer unix.Close(machine)
 	if err != nil || runtime.GOARCH != "amd64" {
 		return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/host/cgroup"
 	"github.com/openenvvm/openenvvm/internal/host/confine"
+	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
@@ -25,23 +26,24 @@ import (
 func examineHost(ctx context.Context) []Check {
 	kvm, engine := checkKVM(ctx), checkFirecracker()
 	emulator := passed("qemu", "found, for when Firecracker cannot run")
-	if found, err := qemu.Find(); err != nil && kvm.Status == report.Pass && engine[0].Status == report.Pass {
+	if found, err := qemu.Find(); err != nil && kvm[0].Status == report.Pass && engine[0].Status == report.Pass {
 		emulator = Check{Name: "qemu", Status: report.Skip, Message: "not found, and not needed"}
 	} else if err != nil {
 		emulator = Check{"qemu", report.Fail, err.Error(), "Install QEMU, or mend KVM and Firecracker."}
 	} else if weakness := found.Jail().Weakness; weakness != "" {
 		emulator = Check{"qemu", report.Warn, weakness, "Install QEMU where every user can run it, and see docs/security.md for the capabilities."}
 	}
-	return append(append([]Check{kvm}, engine...), emulator, checkNetwork(), checkCgroups(), checkLimits(), checkDisk())
+	return append(append(kvm, engine...), emulator, checkNetwork(), checkCgroups(), checkLimits(), checkDisk())
 }
 
-func checkKVM(ctx context.Context) Check {
+func checkKVM(ctx context.Context) []Check {
+	var creation time.Duration
 	err := firecracker.CheckKVM()
 	if err == nil {
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
 		ran := make(chan error, 1)
-		go func() { ran <- runGuest() }()
+		go func() { ran <- runGuest(&creation) }()
 		select {
 		case err = <-ran:
 		case <-ctx.Done():
@@ -50,11 +52,11 @@ func checkKVM(ctx context.Context) Check {
 	}
 	switch {
 	case err == nil:
-		return passed("kvm", "%s", guestRan)
+		return []Check{passed("kvm", "%s", guestRan), checkCreation(creation, identity.Kernel(), os.DirFS("/"))}
 	case os.IsPermission(err):
-		return Check{"kvm", report.Warn, err.Error(), `Join its group with "sudo usermod -aG kvm $USER" and log in again, or use sudo.`}
+		return []Check{{"kvm", report.Warn, err.Error(), `Join its group with "sudo usermod -aG kvm $USER" and log in again, or use sudo.`}}
 	}
-	return Check{"kvm", report.Warn, err.Error(), "VMs will be emulated, which is slow and no security boundary. Enable virtualisation in the firmware, or use a bare-metal or nested-virtualisation instance."}
+	return []Check{{"kvm", report.Warn, err.Error(), "VMs will be emulated, which is slow and no security boundary. Enable virtualisation in the firmware, or use a bare-metal or nested-virtualisation instance."}}
 }
 
 func checkFirecracker() []Check {
@@ -100,7 +102,7 @@ func checkCgroups() Check {
 	}
 	if err != nil {
 		return Check{"cgroups", report.Warn, "VMMs will have no limits beyond their guests' size: " + err.Error(),
-			`Use sudo, or give it a group of its own: "systemd-run --user --scope -p Delegate=yes openenvvm ...", or Delegate=yes in a unit.`}
+			`Use sudo, or set Delegate=yes on the unit or scope that it runs in. In a container, mount the cgroups writable.`}
 	}
 	group.Close()
 	return passed("cgroups", "version %d bounds each VMM", map[bool]int{false: 1, true: 2}[parent.Unified])
@@ -140,8 +142,6 @@ func checkDisk() Check {
 		return Check{"disk", report.Fail, text, remedy}
 	case disk.Blocks > 0 && free < comfortable:
 		return Check{"disk", report.Warn, text, remedy}
-	case disk.Flags&(unix.ST_NODEV|unix.ST_NOEXEC) != 0 && os.Geteuid() == 0:
-		return Check{"disk", report.Warn, text + ", which is mounted nodev or noexec", "The jailer's chroots are there, and need both; set OPENENVVM_CACHE to a folder on another disk."}
 	}
 	return passed("disk", "%s", text)
 }
