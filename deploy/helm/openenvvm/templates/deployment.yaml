@@ -32,7 +32,11 @@ spec:
       labels:
         {{- include "openenvvm.selector" . | nindent 8 }}
       annotations:
-        {{- toYaml .Values.podAnnotations | nindent 8 }}
+        {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+        {{- if and (not .Values.privileged) (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) }}
+        {{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/pool" "unconfined" }}
+        {{- end }}
+        {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ include "openenvvm.name" . }}
       enableServiceLinks: false
