@@ -116,7 +116,7 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		bystander.reset()
 		filler.reset()
 		filler.write(`{"type":"step","data":{"abuse":"full disk"}}`)
-		p.await(`session=` + filler.id + `\] warning: The VM died: it wrote \d+ MiB`)
+		p.awaitWithin(startPatience(), `session=`+filler.id + `\] warning: The VM died: it wrote \d+ MiB`)
 		eventually(t, "its disk to go", func() bool { return len(cached(o.cache, "vms/*/vm-*")) == 2 })
 
 		var disk syscall.Statfs_t
@@ -126,19 +126,30 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		wantError(t, p.connect().read(), "CAPACITY_REACHED", "MiB left", "OPENENVVM_CACHE")
 		call[any](t, http.MethodPut, p.describe(bystander.id).URL+"/file?path=/work/f", "still writes")
 	})
-	t.Run("disk that another program fills", func(t *testing.T) {
-		t.Parallel()
-		o := operator{t, diskOf(t, "590m")}
-		p := o.startPool("-n", "0")
-		bystander, writer := p.connect(), p.create()
-		bystander.reset()
-		// The guard against a filling disk may end the writer first, which is as good.
-		_ = os.WriteFile(o.cache+"/filler", make([]byte, 590<<20), 0o600)
-		if response, reply := send(t, http.MethodPut, writer.URL+"/file?path=/work/f", strings.Repeat("x", 8<<20)); response.StatusCode == http.StatusOK {
-			t.Errorf("a write with no room got %q", reply)
-		}
-		p.await(`session=` + writer.ID + `\] warning: The VM died: .*disk.*OPENENVVM_CACHE`)
-	})
+	for name, disk := range map[string]func(*testing.T, string) string{"ext4": ext4Of, "tmpfs": diskOf} {
+		t.Run(name+" that another program fills", func(t *testing.T) {
+			t.Parallel()
+			o := operator{t, disk(t, "590m")}
+			p := o.startPool("-n", "0")
+			writer := p.create()
+			filler, err := os.Create(o.cache + "/filler")
+			check(t, err)
+			defer filler.Close()
+			for size, chunk := int64(0), int64(64<<20); chunk >= 4096; {
+				if syscall.Fallocate(int(filler.Fd()), 0, size, chunk) == nil {
+					size += chunk
+				} else {
+					chunk /= 2
+				}
+			}
+			request, err := http.NewRequestWithContext(bounded(t), http.MethodPut, writer.URL+"/file?path=/work/f", strings.NewReader(strings.Repeat("x", 8<<20)))
+			check(t, err)
+			if response, err := http.DefaultClient.Do(request); err == nil && response.Body.Close() == nil && response.StatusCode == http.StatusOK {
+				t.Error("a write with no room succeeded")
+			}
+			p.await(`session=` + writer.ID + `\] warning: The VM died: .*its disk \(.o space left on device\).*OPENENVVM_CACHE`)
+		})
+	}
 	t.Run("descriptors", func(t *testing.T) {
 		t.Parallel()
 		p := startPool(t, probe, "--queue-timeout", "0", "--max", "1000")

@@ -92,14 +92,19 @@ func TestReinstallingTheVMMKeepsSnapshotsAndCheckpoints(t *testing.T) {
 	program := "qemu-system-" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
 	env, kind := []string{}, "qemu"
 	// The VMM's user must be able to reach it.
-	dir, err := os.MkdirTemp(*workDir, "vmm-")
-	check(t, cmp.Or(err, os.Chmod(dir, 0o755)))
+	prefix, err := os.MkdirTemp(*workDir, "vmm-")
+	dir := prefix + "/bin"
+	check(t, cmp.Or(err, os.Chmod(prefix, 0o755), os.Mkdir(dir, 0o755)))
 	if *vmm == "firecracker" {
 		program, kind = cmp.Or(os.Getenv("OPENENVVM_FIRECRACKER"), "firecracker"), "firecracker"
 		env = append(env, "OPENENVVM_FIRECRACKER="+filepath.Join(dir, filepath.Base(program)))
 	}
 	program, err = exec.LookPath(program)
 	check(t, err)
+	// QEMU looks for its modules and firmware beside its own folder.
+	for _, name := range []string{"lib", "share"} {
+		check(t, os.Symlink(filepath.Join(filepath.Dir(program), "..", name), filepath.Join(prefix, name)))
+	}
 	env = append(env, "PATH="+dir+":"+filepath.Dir(program)+":"+os.Getenv("PATH"), cacheVariable+"="+t.TempDir())
 	startWith := func(bytes string) poolProcess {
 		check(t, os.WriteFile(dir+"/new", []byte(bytes), 0o755))

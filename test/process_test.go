@@ -142,10 +142,15 @@ func (p *process) wait() int {
 }
 
 // await returns the first match of pattern in the output, with its groups.
-func (p *process) await(pattern string) (match []string) {
+func (p *process) await(pattern string) []string {
+	p.t.Helper()
+	return p.awaitWithin(p.patience(), pattern)
+}
+
+func (p *process) awaitWithin(limit time.Duration, pattern string) (match []string) {
 	p.t.Helper()
 	expression := regexp.MustCompile(pattern)
-	within(p.t, p.patience(), "the output "+pattern, func() bool {
+	within(p.t, limit, "the output "+pattern, func() bool {
 		select {
 		case <-p.exited:
 			if match = expression.FindStringSubmatch(p.output()); match == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -125,6 +126,15 @@ func smallDisk(t *testing.T) string { return diskOf(t, "4m") }
 func diskOf(t *testing.T, size string) string {
 	dir := t.TempDir()
 	check(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size="+size))
+	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir
+}
+
+func ext4Of(t *testing.T, size string) string {
+	image, dir := filepath.Join(t.TempDir(), "image"), t.TempDir()
+	if output, err := exec.Command("sh", "-c", `mke2fs -q -t ext4 -m 0 -b 4096 "$0" "$1" && mount -o loop "$0" "$2"`, image, size, dir).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
 	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	return dir
 }

@@ -104,7 +104,7 @@ func (s *subject) tryFork(ctx context.Context) error {
 	}
 	defer p.leave(ctx)
 	s.record(faults, "VMM, to the first reset", readCounters(parent.PID).faults)
-	s.record(private, inVM, float64(memory.Private(parent.PID))/(1<<20))
+	s.record(private, inVM, float64(memory.Private(parent.PID)+s.launcher.VMM.Jail().CopiedBytes)/(1<<20))
 
 	began = time.Now()
 	forked, err := call[struct{ Sessions [1]session }](ctx, s.pool, http.MethodPost, "/sessions/"+parent.ID+"/fork")

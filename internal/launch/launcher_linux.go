@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"syscall"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -17,6 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
+	"github.com/openenvvm/openenvvm/internal/vm/initramfs"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
@@ -113,19 +112,23 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	if l.options.Cold {
 		return l.Boot(ctx, output)
 	}
-	key := cache.Key(l.Fit, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
+	// A checkpoint keeps its old agent, but a warm snapshot is only a cache, and gets this build's.
+	init, err := initramfs.InitIdentity()
+	if err != nil {
+		return nil, err
+	}
+	key := cache.Key(l.Fit, init, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
 	builder := snapshot.Builder{
 		Label:   l.Bundle.Metadata.EnvName,
 		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
 		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
 	}
 	for {
-		var err error
 		if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
 			return nil, err
 		}
 		guest, err := l.Next(ctx, output)
-		if err == nil || l.snapshot.Built || ctx.Err() != nil || IsHostFault(err) {
+		if err == nil || l.snapshot.Built || ctx.Err() != nil || vm.IsHostFault(err) {
 			return guest, err
 		}
 		damaged := l.snapshot
@@ -135,13 +138,6 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 		}
 		l.options.Log.Warnf("Taking the snapshot again, as it did not restore: %v", err)
 	}
-}
-
-// IsHostFault reports an error that is neither the snapshot's doing nor the environment's.
-func IsHostFault(err error) bool {
-	var errno syscall.Errno
-	return errors.As(err, &errno) && slices.Contains(
-		[]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EMFILE, syscall.ENOMEM, syscall.EPERM, syscall.EACCES}, errno)
 }
 
 // Next starts one more VM. It is safe for concurrent use.

@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/host/confine"
@@ -23,6 +24,7 @@ import (
 // once that thread and the VMM are gone, however they went.
 type Namespace struct {
 	link   Link
+	tap    netlink.Link
 	calls  chan func()
 	thread int
 
@@ -32,7 +34,7 @@ type Namespace struct {
 	users sync.WaitGroup
 }
 
-// New makes a namespace with a TAP device. The caller closes it.
+// New makes a namespace with a TAP device, which carries nothing until Connect. The caller closes it.
 func New(link Link) (*Namespace, error) {
 	n := &Namespace{link: link, calls: make(chan func())}
 	n.closed, n.close = context.WithCancel(context.Background())
@@ -116,7 +118,7 @@ func (n *Namespace) Do(f func() error) error {
 
 func (n *Namespace) addTap() error {
 	// IPv6 would wake the guest with router solicitations. The setting is the namespace's own.
-	_ = os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0)
+	hasIPv6 := os.WriteFile("/proc/sys/net/ipv6/conf/default/disable_ipv6", []byte("1"), 0) != nil
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -129,14 +131,33 @@ func (n *Namespace) addTap() error {
 	if err != nil {
 		return err
 	}
+	if n.tap = tap; hasIPv6 {
+		// In a pod /proc/sys is read-only. A device with no address of its own asks for no router either.
+		_ = handle.LinkSetIP6AddrGenMode(tap, nl.IN6_ADDR_GEN_MODE_NONE) // it fails where the kernel has no IPv6
+	}
 	gatewayMAC, _ := net.ParseMAC(GatewayMAC)
-	guestMAC, _ := net.ParseMAC(GuestMAC)
 	return errors.Join(
 		handle.LinkSetHardwareAddr(tap, gatewayMAC),
 		handle.AddrAdd(tap, &netlink.Addr{IPNet: &net.IPNet{IP: n.link.Gateway.AsSlice(), Mask: net.CIDRMask(n.link.Guest.Bits(), 32)}}),
-		handle.LinkSetUp(tap),
-		handle.NeighSet(&netlink.Neigh{LinkIndex: tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
 	)
+}
+
+// Connect brings the TAP device up. It must come after the VMM has attached to it: a device that is up
+// first drops what is sent until the kernel has got round to the new carrier, and a lost SYN costs a
+// second. It must also come after a clone's memory is whole, as a frame would meet a stale ring.
+func (n *Namespace) Connect() error {
+	return n.Do(func() error {
+		handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+		if err != nil {
+			return err
+		}
+		defer handle.Close()
+		guestMAC, _ := net.ParseMAC(GuestMAC)
+		return errors.Join(
+			handle.NeighSet(&netlink.Neigh{LinkIndex: n.tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
+			handle.LinkSetUp(n.tap),
+		)
+	})
 }
 
 // makeTap leaves a device that nobody is attached to.

@@ -102,7 +102,7 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 		if !v.Launch.Cold {
 			warming.Go(func() { clone, cloneErr = v.launcher.First(warmCtx, v.output()) })
 		}
-		if cold, err = v.launcher.Boot(ctx, v.output()); launch.IsHostFault(err) {
+		if cold, err = v.launcher.Boot(ctx, v.output()); vm.IsHostFault(err) {
 			return unjudged(err)
 		} else if err != nil {
 			v.memory.note(err)
@@ -175,7 +175,7 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, cold player.Server, clone *
 		if i > 0 {
 			clone, err = v.launcher.Next(ctx, v.output())
 		}
-		if launch.IsHostFault(err) {
+		if vm.IsHostFault(err) {
 			return unjudged(err)
 		} else if err != nil {
 			return failed(remedy, "%v", err)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -37,21 +39,32 @@ func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error
 	if err := os.Link(v.path(vmm.MemoryFile), filepath.Join(dir, vmm.MemoryFile)); err != nil {
 		return 0, err
 	}
-	saved := savedGuest{Token: v.token, Server: v.server, Warnings: v.warnings}
+	saved := savedGuest{versions: v.versions, Token: v.token, Server: v.server, Warnings: v.warnings}
+	v.flushScratch()
 	began := time.Now()
-	if err = v.Pause(ctx); err == nil {
+	if err = v.machine.Pause(ctx); err == nil {
 		err = v.copyPaused(ctx, dir)
 	}
 	if err == nil && conn != nil {
 		saved.Connection, err = network.SaveConnection(conn)
 	}
 	if v.life.Err() == nil {
-		err = errors.Join(err, v.Resume(ctx))
+		err = errors.Join(err, v.resume(ctx))
 	}
 	if err != nil {
 		return 0, err
 	}
 	return time.Since(began), saved.write(dir)
+}
+
+// flushScratch spares the guest most of a wait: Firecracker syncs the scratch disk while the guest is paused.
+func (v *VM) flushScratch() {
+	if v.template.config.VMM.Emulated() {
+		return
+	}
+	if scratch, err := os.OpenFile(v.path(vmm.ScratchFile), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); err == nil {
+		_, _ = scratch.Sync(), scratch.Close() // Firecracker's own sync meets any error again
+	}
 }
 
 func (v *VM) copyPaused(ctx context.Context, dir string) error {
@@ -70,16 +83,6 @@ func (v *VM) copyPaused(ctx context.Context, dir string) error {
 	copied := make(chan error)
 	go func() { copied <- sparse.CopyUntrusted(filepath.Join(dir, vmm.ScratchFile), v.path(vmm.ScratchFile)) }()
 	return errors.Join(memory.SaveChanges(pages, v.PID(), vmm.MemoryFile), pages.Close(), <-copied)
-}
-
-// applyPages gives a machine that has not run yet the pages in dir.
-func applyPages(dir string, pid int) error {
-	pages, err := os.Open(filepath.Join(dir, pagesFile))
-	if err != nil {
-		return err
-	}
-	defer pages.Close()
-	return memory.ApplyChanges(pages, pid, vmm.MemoryFile)
 }
 
 // CheckRoom reports a disk that a capture and its clones would fill, which

@@ -147,7 +147,7 @@ func (c *cell) start(cmd *exec.Cmd) error {
 	return c.namespace.Do(func() error {
 		confine.ShedAmbient()
 		if c.jail.Root != "" {
-			if err := confine.ReapChildren(); err != nil {
+			if err := errors.Join(confine.AllowDevicesAndPrograms(c.base), confine.ReapChildren()); err != nil {
 				return err
 			}
 		} else if cmd.SysProcAttr.Pdeathsig = unix.SIGKILL; c.user != 0 {

@@ -3,9 +3,12 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"syscall"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
@@ -33,13 +36,30 @@ func (e *ExitError) Error() string {
 // ExitStatus returns the command's status.
 func (e *ExitError) ExitStatus() int { return e.Status }
 
+// IsHostFault reports an error that is the doing of neither the package, the snapshot nor the environment.
+func IsHostFault(err error) bool {
+	var errno syscall.Errno
+	return errors.As(err, &errno) && slices.Contains(
+		[]syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.EMFILE, syscall.ENOMEM, syscall.EPERM, syscall.EACCES}, errno)
+}
+
 // watchMachine ends the VM's life when its VMM goes.
 func (v *VM) watchMachine() {
 	<-v.machine.Exited()
 	if v.group != nil && v.group.WasKilled() {
 		v.end(errors.New("the VMM was killed, as it was over its limit of memory or the host had none left"))
 	}
+	// On tmpfs even a read of the memory file may need room, and the VMM gets a bus error if there is none.
+	if v.template.checkRoom(1<<20) != nil {
+		v.diskFailed(syscall.ENOSPC.Error())
+	}
 	v.end(v.withConsole(errors.New("the VM stopped unexpectedly")))
+}
+
+// diskFailed ends a guest that has lost a write, and so can no longer be believed.
+func (v *VM) diskFailed(reason string) {
+	v.end(fmt.Errorf("the host could not read or write its disk (%s); free some space in the cache, or set OPENENVVM_CACHE to a folder on another disk",
+		terminal.OneLine(cmp.Or(reason, "an I/O error"))))
 }
 
 // watchAgent ends the VM's life when its command or its agent goes.

@@ -19,8 +19,8 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 	if err != nil {
 		return nil, began, err
 	}
-	v, err = t.start(ctx, saved.Token, false, func(ctx context.Context, v *VM, config vmm.Config) error {
-		if _, err := v.inherit(dir, saved); err != nil {
+	v, err = t.start(ctx, saved, false, func(ctx context.Context, v *VM, config vmm.Config) error {
+		if err := v.inherit(dir, saved); err != nil {
 			return err
 		}
 		if v.group != nil {
@@ -31,7 +31,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 			began = time.Now()
 			return v.start(cmd)
 		}
-		machine, err := t.config.VMM.Restore(ctx, config, nil)
+		machine, err := t.config.VMM.Restore(ctx, config, func(int) error { return v.namespace.Connect() })
 		if err != nil {
 			return v.withConsole(err)
 		}

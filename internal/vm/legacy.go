@@ -5,6 +5,7 @@ package vm
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"time"
 
@@ -19,6 +20,7 @@ const kernelReplaced = "The package's own kernel cannot start openenvvm's init a
 // bootLegacy tries the package's own kernel first. Nothing short of booting it
 // tells whether it has ACPI, an initramfs and overlayfs.
 func (t *Template) bootLegacy(ctx context.Context, toSave bool, output Output) (*VM, error) {
+	var withOwnKernel error
 	if !t.kernelUnfit.Load() {
 		patience := 30 * time.Second
 		if t.config.VMM.Emulated() {
@@ -28,20 +30,22 @@ func (t *Template) bootLegacy(ctx context.Context, toSave bool, output Output) (
 		defer cancel()
 		v, err := t.boot(trying, t.path(bundle.KernelFile), "", toSave, output)
 		var exit *ExitError
-		if err == nil || ctx.Err() != nil || errors.As(err, &exit) {
+		if err == nil || ctx.Err() != nil || errors.As(err, &exit) || IsHostFault(err) {
 			return v, err
 		}
-		t.config.Log.Debugf("With the package's own kernel: %v", err)
-		t.kernelUnfit.Store(true)
+		withOwnKernel = fmt.Errorf("with the package's own kernel: %w", err)
+		t.config.Log.Debug(withOwnKernel)
 	}
-	t.warnOnce(kernelReplaced)
+	// The kernel is to blame only if another one boots. Until then the first error may be the one that matters.
 	dir, err := t.config.FallbackKernel(ctx)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(withOwnKernel, fmt.Errorf("getting the default kernel: %w", err))
 	}
 	v, err := t.boot(ctx, filepath.Join(dir, bundle.KernelFile), filepath.Join(dir, bundle.ModulesFile), toSave, output)
-	if err == nil {
-		v.warn(kernelReplaced)
+	if err != nil {
+		return nil, errors.Join(withOwnKernel, fmt.Errorf("with the default kernel: %w", err))
 	}
-	return v, err
+	t.kernelUnfit.Store(true)
+	v.warn(kernelReplaced)
+	return v, nil
 }

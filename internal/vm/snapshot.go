@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -21,6 +22,9 @@ import (
 const guestFile = "guest.json"
 
 type savedGuest struct {
+	versions
+	// Whole says that the memory file is all of the guest's memory. Otherwise its pages must be there too.
+	Whole  bool
 	Token  string
 	Server netip.AddrPort
 	// Warnings are repeated at each restore, since they hold for each.
@@ -54,7 +58,7 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 			return err
 		}
 	}
-	return savedGuest{Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
+	return savedGuest{versions: v.versions, Whole: true, Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
 }
 
 // Restore starts a VM from what Save or Capture left in dir, and returns once
@@ -64,12 +68,19 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 	if err != nil {
 		return nil, err
 	}
-	return t.start(ctx, saved.Token, false, func(ctx context.Context, v *VM, config vmm.Config) error {
-		patch, err := v.inherit(dir, saved)
-		if err != nil {
+	return t.start(ctx, saved, false, func(ctx context.Context, v *VM, config vmm.Config) error {
+		if err := v.inherit(dir, saved); err != nil {
 			return err
 		}
-		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Restore(ctx, config, patch) }); err != nil {
+		var pages *os.File
+		if !saved.Whole {
+			if pages, err = os.Open(filepath.Join(dir, pagesFile)); err != nil {
+				return err
+			}
+			defer pages.Close()
+		}
+		prepare := func(pid int) error { return v.prepare(pid, pages, saved.Connection) }
+		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Restore(ctx, config, prepare) }); err != nil {
 			return err
 		}
 		if err := v.attach(ctx, output); err != nil {
@@ -89,24 +100,34 @@ func readGuest(dir string) (saved savedGuest, err error) {
 	if err != nil {
 		return saved, fmt.Errorf("reading the snapshot: %w", err)
 	}
+	if saved.versions = saved.orFirst(); saved.Protocol > currentVersions.Protocol || saved.Hardware > currentVersions.Hardware {
+		return saved, errors.New("a later release saved this guest; upgrade openenvvm")
+	}
 	return saved, nil
 }
 
-// inherit gives a VM a snapshot's files and connection. It returns how to patch its memory, if that is needed.
-func (v *VM) inherit(dir string, saved savedGuest) (patch func(pid int) error, err error) {
+// inherit gives a VM a snapshot's files.
+func (v *VM) inherit(dir string, saved savedGuest) error {
 	v.server = saved.Server
-	err = errors.Join(
+	return errors.Join(
 		// A hard link keeps the file for this VM's own clones, whatever becomes of dir.
 		os.Link(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
 		os.Link(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
 		sparse.Copy(v.path(vmm.ScratchFile), filepath.Join(dir, vmm.ScratchFile)),
 		v.own(vmm.ScratchFile),
 	)
-	if err == nil && saved.Connection != nil {
-		v.inherited, err = v.namespace.Restore(saved.Connection)
+}
+
+// prepare gives a machine that has not run yet a capture's pages and connection, if it has them, and its network.
+func (v *VM) prepare(pid int, pages *os.File, connection *network.Connection) error {
+	if pages != nil {
+		if err := memory.ApplyChanges(pages, pid, v.path(vmm.MemoryFile)); err != nil {
+			return err
+		}
 	}
-	if _, missing := os.Stat(filepath.Join(dir, pagesFile)); missing == nil {
-		patch = func(pid int) error { return applyPages(dir, pid) }
+	err := v.namespace.Connect()
+	if err == nil && connection != nil {
+		v.inherited, err = v.namespace.Restore(connection)
 	}
-	return patch, err
+	return err
 }

@@ -63,7 +63,7 @@ func (t *Template) TimeKernel(ctx context.Context, dir string) (time.Duration, e
 }
 
 func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
-	return t.start(ctx, rand.Text(), toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
+	return t.start(ctx, savedGuest{versions: currentVersions, Token: rand.Text()}, toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
 		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
 		rand.Read(boot.Entropy)
 		err := errors.Join(
@@ -93,6 +93,9 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Boot(ctx, config, slices.Clone(kernelArgs)) }); err != nil {
 			return err
 		}
+		if err := v.namespace.Connect(); err != nil {
+			return err
+		}
 		<-ready.Done()
 		if ctx.Err() != nil && v.life.Err() == nil {
 			return v.withConsole(fmt.Errorf("the guest's kernel did not come up: %w", context.Cause(ctx)))
@@ -107,8 +110,8 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 }
 
 // start makes a VM's cell, and has begin bring the guest up.
-func (t *Template) start(ctx context.Context, token string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
-	v := &VM{template: t, token: token, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
+func (t *Template) start(ctx context.Context, guest savedGuest, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
+	v := &VM{template: t, token: guest.Token, versions: guest.versions, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())
 	v.throttle = newThrottle(v.life)
 	defer func() {
@@ -128,8 +131,8 @@ func (t *Template) start(ctx context.Context, token string, toSave bool, begin f
 	ctx, cancel := v.WhileAlive(ctx)
 	defer cancel()
 	err = begin(ctx, v, vmm.Config{
-		Machine: t.config.Bundle.Machine, Dir: v.dir, Volumes: len(t.config.Volumes), ToSave: toSave, User: v.user,
-		Start: v.start, OpenTap: v.namespace.OpenTap, Warn: t.warnOnce, Console: v.throttle.to(v.console),
+		Machine: t.config.Bundle.Machine, Hardware: v.versions.Hardware, Dir: v.dir, Volumes: len(t.config.Volumes), ToSave: toSave, User: v.user,
+		Start: v.start, OpenTap: v.namespace.OpenTap, DiskFailed: v.diskFailed, Warn: t.warnOnce, Console: v.throttle.to(v.console),
 	})
 	if err != nil && v.life.Err() != nil {
 		err = context.Cause(v.life)

@@ -6,25 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
-	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
-	"github.com/openenvvm/openenvvm/internal/vm/initramfs"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 	"github.com/openenvvm/openenvvm/internal/vm/volume"
 )
@@ -72,6 +67,7 @@ func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	if arch := pkg.Metadata.Arch; arch != runtime.GOARCH {
 		return nil, fmt.Errorf("%s is for %s CPUs, but this machine is %s; convert the environment again with --platform linux/%[3]s", pkg.Dir, arch, runtime.GOARCH)
 	}
+	go cgroups() //nolint:errcheck // asking systemd takes a while, and the first VM gets the result
 	t := &Template{config: config, warned: map[string]bool{}}
 	if t.files, err = pkg.OpenVerified(ctx); err != nil {
 		return nil, err
@@ -157,42 +153,4 @@ func (t *Template) spec() agent.Spec {
 		spec.PythonLibs = legacyPythonLibs
 	}
 	return spec
-}
-
-// Fit has a digest of each thing whose change would make a snapshot wrong, under a name that a user knows it by.
-type Fit map[string]string
-
-// Changes says how f differs from an earlier fit, if it does.
-func (f Fit) Changes(earlier Fit) string {
-	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(part string) bool { return f[part] == earlier[part] })
-	if len(changed) == 0 {
-		return ""
-	}
-	return "there has been a change to " + strings.Join(changed, " and ")
-}
-
-// Fit returns what this template's snapshots depend on.
-func (t *Template) Fit() (Fit, error) {
-	init, err := initramfs.InitIdentity()
-	if err != nil {
-		return nil, err
-	}
-	var host unix.Utsname
-	if err := unix.Uname(&host); err != nil {
-		return nil, err
-	}
-	c := t.config
-	var volumes []string
-	for _, disk := range c.Volumes {
-		volumes = append(volumes, disk.Key)
-	}
-	return Fit{
-		"the VMM":           cache.Key(c.VMM.Name(), c.VMM.Identity(), c.VMM.Jail().OwnUser),
-		"the host's CPU":    cache.Key(identity.CPU()),
-		"the host's kernel": cache.Key(host.Release, host.Version),
-		"openenvvm":         init,
-		"the package":       cache.Key(c.Bundle.Metadata.Files, c.Bundle.Machine),
-		"the volumes":       cache.Key(volumes),
-		"the options":       cache.Key(t.spec(), c.Egress, c.DiskSize),
-	}, nil
 }

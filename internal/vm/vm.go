@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -26,6 +27,7 @@ type Output struct{ Stdout, Stderr io.Writer }
 type VM struct {
 	template *Template
 	token    string
+	versions versions
 	// server is where the guest's server listens, once that is known.
 	server netip.AddrPort
 	// warnings are what is amiss with the guest, and so with any clone of it.
@@ -55,6 +57,9 @@ func (v *VM) Life() context.Context { return v.life }
 
 // PID returns the id of the VMM's process.
 func (v *VM) PID() int { return v.machine.PID() }
+
+// Private returns the bytes of the host's memory that the VM shares with no other.
+func (v *VM) Private() int64 { return memory.Private(v.PID()) + v.jail.CopiedBytes }
 
 // LastOutput returns the last lines that the guest's command wrote.
 func (v *VM) LastOutput() string { return v.output.String() }
@@ -129,11 +134,25 @@ func (v *VM) Open(ctx context.Context, task agent.Task) (net.Conn, error) {
 // Inherited returns the connection that was open when this VM's parent was captured, or nil.
 func (v *VM) Inherited() net.Conn { return v.inherited }
 
-// Pause stops the guest's CPUs, and its clock with them.
-func (v *VM) Pause(ctx context.Context) error { return v.machine.Pause(ctx) }
+// Pause has a VM wait for its episode. It stops the guest only under emulation, where an idle guest is
+// costly and its clocks stop with it. Firecracker lets the monotonic clock run on, so every watchdog in
+// a stopped guest would fire when it woke.
+func (v *VM) Pause(ctx context.Context) error {
+	if !v.template.config.VMM.Emulated() {
+		return nil
+	}
+	return v.machine.Pause(ctx)
+}
 
 // Resume undoes Pause, and sets the guest's clock.
 func (v *VM) Resume(ctx context.Context) error {
+	if !v.template.config.VMM.Emulated() {
+		return v.explain(ctx, v.agent.SetClock(ctx))
+	}
+	return v.resume(ctx)
+}
+
+func (v *VM) resume(ctx context.Context) error {
 	if err := v.machine.Resume(ctx); err != nil {
 		return err
 	}

@@ -1,12 +1,15 @@
 // Package agent is the protocol between the host and the agent that runs as
-// PID 1 of a guest, and the host's end of it. Both ends are always the same
-// binary, so the protocol has no versions.
+// PID 1 of a guest, and the host's end of it.
 package agent
 
 import (
 	"net/netip"
 	"time"
 )
+
+// Protocol is the version of the frames and what they mean. A checkpoint's guest keeps the agent that it was
+// booted with, so a change raises this, and the host goes on speaking every earlier version to those guests.
+const Protocol = 1
 
 const (
 	// Port is where the agent listens. RFC 4727 keeps it for experiments, so
@@ -29,7 +32,8 @@ const (
 	ReadyLine = "openenvvm: agent ready"
 )
 
-// Spec is all that a guest is told when it boots.
+// Spec is all that a guest is told when it boots. Checkpoints are keyed on its JSON,
+// so a new field must be left out of that where it has its zero value.
 type Spec struct {
 	Process
 

@@ -4,12 +4,15 @@ package memory
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // mapping is a part of a file in a process's address space.
@@ -57,14 +60,17 @@ func SaveChanges(to io.Writer, pid int, name string) error {
 func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) error) error {
 	const present, swapped, ofFile, entrySize = 1 << 63, 1 << 62, 1 << 61, 8
 	page := int64(os.Getpagesize())
-	entries := bufio.NewReaderSize(io.NewSectionReader(pagemap, m.address/page*entrySize, m.size/page*entrySize), 256<<10)
-	var entry [entrySize]byte
+	entries := make([]byte, 0, 256<<10)
+	var unread []byte
 	var run int64
-	for end := int64(0); end < m.size; {
-		if _, err := io.ReadFull(entries, entry[:]); err != nil {
-			return err
+	for end := int64(0); end < m.size; unread = unread[entrySize:] {
+		if len(unread) == 0 {
+			unread = entries[:min(int64(cap(entries)), (m.size-end)/page*entrySize)]
+			if _, err := pagemap.ReadAt(unread, (m.address+end)/page*entrySize); err != nil {
+				return err
+			}
 		}
-		flags := binary.NativeEndian.Uint64(entry[:])
+		flags := binary.NativeEndian.Uint64(unread)
 		changed := flags&(present|swapped) != 0 && flags&ofFile == 0
 		start := end - run
 		if end += page; changed {
@@ -80,13 +86,62 @@ func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) er
 	return nil
 }
 
-// ApplyChanges writes what SaveChanges saved into another process that maps the same file.
-func ApplyChanges(from io.Reader, pid int, name string) error {
-	mappings, memory, err := openMemory(pid, name, os.O_WRONLY)
+// ApplyChanges writes what SaveChanges saved into another process that maps the file at path. What that
+// process has written there itself is kept: a VMM gives each guest that it loads a new generation id.
+func ApplyChanges(from io.Reader, pid int, path string) error {
+	mappings, memory, err := openMemory(pid, filepath.Base(path), os.O_RDWR)
 	if err != nil {
 		return err
 	}
 	defer memory.Close()
+	own, err := ownWords(pid, path, mappings, memory)
+	if err != nil {
+		return err
+	}
+	if err := applyExtents(from, mappings, memory); err != nil {
+		return err
+	}
+	for address, word := range own {
+		if _, err := memory.WriteAt(word[:], address); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// word is as large as a counter, so that no counter is put together from two guests' bytes.
+type word [8]byte
+
+// ownWords returns, by address, the words in which a process's mappings differ from the file at path.
+func ownWords(pid int, path string, mappings []mapping, memory *os.File) (map[int64]word, error) {
+	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer pagemap.Close()
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	words := map[int64]word{}
+	for _, m := range mappings {
+		err = cmp.Or(err, eachChange(pagemap, m, func(start, size int64) error {
+			now, before := make([]byte, size), make([]byte, size)
+			_, memoryErr := memory.ReadAt(now, m.address+start)
+			_, fileErr := file.ReadAt(before, m.offset+start)
+			for at := int64(0); at < size; at += int64(len(word{})) {
+				if word(now[at:]) != word(before[at:]) {
+					words[m.address+start+at] = word(now[at:])
+				}
+			}
+			return cmp.Or(memoryErr, fileErr)
+		}))
+	}
+	return words, err
+}
+
+func applyExtents(from io.Reader, mappings []mapping, memory *os.File) error {
 	in, buffer := bufio.NewReaderSize(from, maxExtent), make([]byte, maxExtent)
 	for {
 		var e extent

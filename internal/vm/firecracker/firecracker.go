@@ -93,15 +93,15 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 }
 
 // Restore implements [vmm.VMM].
-func (f *Firecracker) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
+func (f *Firecracker) Restore(ctx context.Context, config vmm.Config, prepare func(pid int) error) (vmm.Machine, error) {
 	return f.start(config, func(m *machine) error {
 		_, err := m.api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
-			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile), EnableDiffSnapshots: true, ResumeVM: patch == nil,
+			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
 		}))
-		if err != nil || patch == nil {
+		if err != nil {
 			return err
 		}
-		if err := patch(m.PID()); err != nil {
+		if err := prepare(m.PID()); err != nil {
 			return err
 		}
 		return m.Resume(ctx)

@@ -49,7 +49,7 @@ func (f *Firecracker) findJailer() {
 		return
 	}
 	f.jailer = &jailer
-	f.jail = vmm.Jail{OwnUser: true, Root: filepath.Join(filepath.Base(f.realPath()), jailID, "root")}
+	f.jail = vmm.Jail{OwnUser: true, CopiedBytes: f.Size, Root: filepath.Join(filepath.Base(f.realPath()), jailID, "root")}
 }
 
 // realPath is the path by whose last part the jailer names its folder.
@@ -73,12 +73,34 @@ func (f *Firecracker) Jail() vmm.Jail { return f.jail }
 // launch starts Firecracker. The jailer replaces itself with it, so the process id is the same.
 func (f *Firecracker) launch(config vmm.Config, args ...string) (*vmm.Process, error) {
 	if f.jailer == nil {
-		return f.Start(config, args)
+		return f.startUnjailed(config, args)
 	}
 	return f.jailer.Start(config, append([]string{
 		"--id", jailID, "--exec-file", f.realPath(), "--uid", strconv.Itoa(config.User), "--gid", strconv.Itoa(confine.Group),
 		"--chroot-base-dir", strings.TrimSuffix(config.Dir, f.jail.Root), "--",
 	}, args...))
+}
+
+// startUnjailed hands Firecracker the shared disks. Their links lead through this process's
+// descriptors, which Linux keeps from a process that has fewer capabilities.
+func (f *Firecracker) startUnjailed(config vmm.Config, args []string) (*vmm.Process, error) {
+	var disks []*os.File
+	for _, name := range config.Disks() {
+		if name == vmm.ScratchFile {
+			continue
+		}
+		link := filepath.Join(config.Dir, name)
+		disk, err := os.Open(link)
+		if err != nil {
+			return nil, err
+		}
+		defer disk.Close()
+		disks = append(disks, disk)
+		if err := errors.Join(os.Remove(link), os.Symlink(fmt.Sprint("/proc/self/fd/", 2+len(disks)), link)); err != nil {
+			return nil, err
+		}
+	}
+	return f.Start(config, args, disks...)
 }
 
 // hasNoFilter reports a Firecracker, already listening, that has added no seccomp

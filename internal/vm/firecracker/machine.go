@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"path/filepath"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client"
@@ -33,6 +32,7 @@ func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (
 	if err != nil {
 		return nil, err
 	}
+	config.Console = watchConsole(config)
 	process, err := f.launch(config, "--api-sock", socketFile, "--level", "Error")
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
@@ -64,20 +64,6 @@ func (m *machine) setState(ctx context.Context, state string) error {
 func (m *machine) Save(ctx context.Context) error {
 	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
 		SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
-	}))
-	return describe(err)
-}
-
-// SaveDevices takes the smallest snapshot that there is. Its pages are thrown
-// away, since they are only those since the last one.
-func (m *machine) SaveDevices(ctx context.Context) error {
-	const pagesFile = "dirty"
-	if err := m.engine.CheckForks(); err != nil {
-		return err
-	}
-	defer os.Remove(filepath.Join(m.dir.Name(), pagesFile))
-	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: sdk.String(vmm.DevicesFile), MemFilePath: sdk.String(pagesFile),
 	}))
 	return describe(err)
 }

@@ -12,7 +12,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -55,6 +57,8 @@ type QEMU struct {
 	binary vmm.Binary
 	board  board
 	jail   vmm.Jail
+	// version runs the program once, and only if its version is needed.
+	version func() string
 }
 
 // Find looks for QEMU on PATH.
@@ -72,17 +76,33 @@ func Find() (*QEMU, error) {
 	if os.Geteuid() == 0 && !jail.OwnUser {
 		jail.Weakness = "QEMU runs as root, as this process may not change users, or no other user may run " + binary.Path
 	}
-	return &QEMU{binary: binary, board: b, jail: jail}, nil
+	return &QEMU{binary: binary, board: b, jail: jail, version: sync.OnceValue(func() string { return readVersion(binary.Path) })}, nil
 }
 
 // Name implements [vmm.VMM].
 func (*QEMU) Name() string { return "qemu" }
 
 // Version implements [vmm.VMM].
-func (q *QEMU) Version() (version string) {
-	output, _ := exec.Command(q.binary.Path, "--version").Output()
+func (q *QEMU) Version() string { return q.version() }
+
+func readVersion(path string) (version string) {
+	output, _ := exec.Command(path, "--version").Output()
 	_, _ = fmt.Sscanf(string(output), "QEMU emulator version %s", &version)
 	return version
+}
+
+// accelerator has a guest's CPUs take turns before QEMU 8.1, where one may run a stale
+// translation of code that another is patching, and Linux panics as it boots.
+func (q *QEMU) accelerator(vcpus int) string {
+	const tcg = "tcg,tb-size=128"
+	if vcpus == 1 {
+		return tcg
+	}
+	var version [2]int
+	if _, _ = fmt.Sscanf(q.version(), "%d.%d", &version[0], &version[1]); slices.Compare(version[:], []int{8, 1}) < 0 {
+		return tcg + ",thread=single"
+	}
+	return tcg
 }
 
 // Emulated implements [vmm.VMM].
@@ -93,6 +113,12 @@ func (q *QEMU) Jail() vmm.Jail { return q.jail }
 
 // Identity implements [vmm.VMM].
 func (q *QEMU) Identity() string { return q.binary.Identity() + q.board.cpu }
+
+// Digest implements [vmm.VMM].
+func (q *QEMU) Digest() (string, error) {
+	digest, err := q.binary.Digest()
+	return digest + q.board.cpu, err
+}
 
 // Boot implements [vmm.VMM].
 func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string) (vmm.Machine, error) {
@@ -112,13 +138,11 @@ func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string)
 }
 
 // Restore implements [vmm.VMM].
-func (q *QEMU) Restore(ctx context.Context, config vmm.Config, patch func(pid int) error) (vmm.Machine, error) {
+func (q *QEMU) Restore(ctx context.Context, config vmm.Config, prepare func(pid int) error) (vmm.Machine, error) {
 	return q.start(ctx, config, fileBackend+",share=off", func(m *machine) error {
 		// Loading the devices reads their rings, so the memory must be right by then.
-		if patch != nil {
-			if err := patch(m.PID()); err != nil {
-				return err
-			}
+		if err := prepare(m.PID()); err != nil {
+			return err
 		}
 		return m.load(ctx)
 	}, "-incoming", "defer")
@@ -128,7 +152,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 	args := append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
-		"-machine", q.board.machine + ",memory-backend=ram,suppress-vmdesc=on", "-cpu", q.board.cpu, "-accel", "tcg,tb-size=128",
+		"-machine", q.board.machine + ",memory-backend=ram,suppress-vmdesc=on", "-cpu", q.board.cpu, "-accel", q.accelerator(config.VCPUs),
 		"-smp", fmt.Sprint(config.VCPUs), "-m", fmt.Sprint(config.MemoryMiB),
 		"-object", fmt.Sprintf("%s,id=ram,size=%dM", backend, config.MemoryMiB),
 		"-serial", "stdio", "-chardev", "socket,id=qmp,fd=3", "-mon", "qmp,mode=control",
@@ -138,7 +162,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 		"-netdev", "tap,id=net,fd=4",
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
 	}, extra...)
-	monitor, theirs, err := newMonitor()
+	monitor, theirs, err := newMonitor(config.DiskFailed)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +170,8 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 	tap, err := config.OpenTap()
 	files := []*os.File{theirs, tap}
 	for i, name := range config.Disks() {
-		source := "cache=unsafe,werror=report,file=" + name
+		// A guest that is handed an I/O error may carry on, and later read zeros.
+		source := "cache=unsafe,werror=stop,file=" + name
 		if name != vmm.ScratchFile {
 			disk, openErr := os.Open(filepath.Join(config.Dir, name))
 			files, err = append(files, disk), cmp.Or(err, openErr)
@@ -154,7 +179,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 			args = append(args, "-add-fd", fmt.Sprintf("fd=%d,set=%d", 2+len(files), i))
 		}
 		args = append(args,
-			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,%s", i, source),
+			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,rerror=stop,%s", i, source),
 			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d", i))
 	}
 	var process *vmm.Process

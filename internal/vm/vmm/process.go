@@ -3,6 +3,7 @@
 package vmm
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 // Binary is a VMM's program.
 type Binary struct {
 	Path     string
+	Size     int64
 	identity string
 }
 
@@ -30,11 +32,17 @@ func FindBinary(name string) (Binary, error) {
 	if err != nil {
 		return Binary{}, err
 	}
-	return Binary{Path: path, identity: cache.Identity(info)}, nil
+	return Binary{Path: path, Size: info.Size(), identity: cache.Identity(info)}, nil
 }
 
-// Identity stands for the program's version, without the cost of running it.
+// Identity implements [VMM].
 func (b Binary) Identity() string { return b.identity }
+
+// Digest implements [VMM].
+func (b Binary) Digest() (string, error) {
+	program, err := os.ReadFile(b.Path)
+	return fmt.Sprintf("%x", sha256.Sum256(program)), err
+}
 
 // Process is the part of a [Machine] that every VMM has in common.
 type Process struct {

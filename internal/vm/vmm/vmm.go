@@ -27,6 +27,10 @@ const (
 	DevicesFile = "devices"
 )
 
+// Hardware is the version of the devices that a guest is booted with, and of their order. Checkpoints
+// outlive releases, so a change raises it, and keeps the old layout for a [Config] that has the old version.
+const Hardware = 1
+
 // VolumeFile names a volume's disk, counted from zero.
 func VolumeFile(index int) string { return fmt.Sprintf("volume%d.ext4", index) }
 
@@ -37,15 +41,17 @@ type VMM interface {
 	Version() string
 	// Emulated reports that guests run without KVM.
 	Emulated() bool
-	// Identity changes whenever snapshots from before may no longer fit.
+	// Digest changes whenever snapshots from before may no longer fit. It reads the whole program.
+	Digest() (string, error)
+	// Identity is quick to get, and changes whenever Digest does, but also when the program is only copied.
 	Identity() string
 	Jail() Jail
 	// Boot starts a guest from the kernel in its folder.
 	Boot(ctx context.Context, config Config, kernelArgs []string) (Machine, error)
 	// Restore starts a guest from the snapshot in its folder, which it only reads.
-	// If patch is not nil, it gets the process once that has mapped the memory
-	// file privately, and before the guest runs.
-	Restore(ctx context.Context, config Config, patch func(pid int) error) (Machine, error)
+	// prepare gets the process once that has mapped the memory file privately
+	// and attached to the network device, and before the guest runs.
+	Restore(ctx context.Context, config Config, prepare func(pid int) error) (Machine, error)
 }
 
 // Jail is how a VMM's process is held in.
@@ -57,6 +63,8 @@ type Jail struct {
 	Root string
 	// OpensMemoryForWriting says that it does so with a memory file that it only reads.
 	OpensMemoryForWriting bool
+	// CopiedBytes is the memory that each process has for a copy of its program.
+	CopiedBytes int64
 	// Weakness says what is missing that could have been had.
 	Weakness string
 }
@@ -72,7 +80,9 @@ func Describe(v VMM) string {
 // Config describes one machine.
 type Config struct {
 	bundle.Machine
-	Dir string
+	// Hardware is the version of the virtual hardware that the guest was booted on.
+	Hardware int
+	Dir      string
 	// Volumes is how many read-only disks follow the root and the scratch disk.
 	Volumes int
 	// ToSave says that a machine is booted in order to call Save.
@@ -83,6 +93,8 @@ type Config struct {
 	Start func(*exec.Cmd) error
 	// OpenTap returns the network device, for a VMM whose user could not open it.
 	OpenTap func() (*os.File, error)
+	// DiskFailed is told why the host could not read or write one of the guest's disks, if that is known.
+	DiskFailed func(reason string)
 	// Warn tells the user of something once.
 	Warn func(string)
 	// Console gets the guest's console and the VMM's own messages.

@@ -1,0 +1,44 @@
+//go:build linux
+
+package firecracker
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+
+	"github.com/openenvvm/openenvvm/internal/vm/vmm"
+)
+
+// SaveDevices implements [vmm.Machine].
+//
+// Firecracker has no snapshot without memory, and syncs every page that it writes while the guest waits.
+// But it finishes the state file before it opens the memory file, and is unharmed if it cannot.
+// So it is given a folder for one. Should a version leave no state then, it writes the pages after all.
+func (m *machine) SaveDevices(ctx context.Context) error {
+	if err := m.engine.CheckForks(); err != nil {
+		return err
+	}
+	save := func(memoryPath string) error {
+		_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
+			SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: sdk.String(vmm.DevicesFile), MemFilePath: sdk.String(memoryPath),
+		}))
+		return describe(err)
+	}
+	if err := save("."); err != nil && strings.Contains(err.Error(), noMemoryFile) {
+		if state, err := os.Lstat(filepath.Join(m.dir.Name(), vmm.DevicesFile)); err == nil && state.Size() > 0 {
+			return nil
+		}
+	}
+	const pagesFile = "dirty"
+	defer os.Remove(filepath.Join(m.dir.Name(), pagesFile))
+	return save(pagesFile)
+}
+
+// noMemoryFile is in Firecracker's reply, and in its log, when it cannot open a snapshot's memory file.
+const noMemoryFile = "open on the memory backing file"
