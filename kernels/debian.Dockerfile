@@ -1,17 +1,20 @@
 # Obtains Debian's cloud kernel through the base image's own apt sources, so
 # that mirrors work. The package is only unpacked: none of its scripts run.
-FROM debian:12-slim AS debian
+# The step runs on the engine's own CPU, so another CPU's kernel needs no emulation.
+FROM --platform=$BUILDPLATFORM debian:12-slim AS debian
+ARG TARGETARCH
 USER 0
 WORKDIR /tmp/kernel
 RUN set -e; \
-    apt-get update; \
-    meta=linux-image-6.12-cloud-$(dpkg --print-architecture); \
-    package=$(apt-cache depends "$meta" | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p' | head -n 1); \
+    for_target="-o APT::Architecture=$TARGETARCH -o APT::Architectures=$TARGETARCH"; \
+    apt-get $for_target update; \
+    meta=linux-image-6.12-cloud-$TARGETARCH; \
+    package=$(apt-cache $for_target depends "$meta" | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p' | head -n 1); \
     if [ -z "$package" ]; then \
         echo "apt has no $meta. The base image must be Debian 12 with bookworm-security among its sources." >&2; \
         exit 1; \
     fi; \
-    apt-get download "$package"; \
+    apt-get $for_target download "$package"; \
     dpkg-deb -x ./*.deb tree; \
     mkdir /out; \
     cp tree/boot/vmlinuz-* /out/vmlinuz; \

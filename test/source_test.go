@@ -155,7 +155,7 @@ func TestConvertForAnotherCPU(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("its stand-in for a foreign kernel is one for arm64")
 	}
-	// The real one comes from a build step, which needs the engine to emulate that CPU.
+	// The real one would have to be downloaded; "make test-arm64" does that.
 	kernel := writeTree(t, map[string]string{"Image": strings.Repeat("\x00", 0x38) + "ARM\x64"}) + "/Image"
 	pkg, _ := converted(t, scratchEnv(t), nil, "--platform", "linux/arm64", "--kernel", kernel)
 	vmCommand(t, "run", pkg).fails("is for arm64 CPUs", "--platform linux/amd64")
