@@ -35,6 +35,18 @@ type board struct {
 	program, debianPackage string
 	machine, cpu           string
 	kernelArgs             []string
+	// reversesDevices says that QEMU fills the board's virtio buses from the last
+	// down, while the guest names its disks from the first bus up.
+	reversesDevices bool
+}
+
+// diskDevice describes the disk that the guest must find at index.
+func (b board) diskDevice(index int) string {
+	device := fmt.Sprintf("virtio-blk-device,drive=disk%d", index)
+	if b.reversesDevices {
+		device += fmt.Sprintf(",bus=virtio-mmio-bus.%d", index)
+	}
+	return device
 }
 
 var boards = map[string]board{
@@ -47,8 +59,10 @@ var boards = map[string]board{
 	},
 	"arm64": {
 		program: "qemu-system-aarch64", debianPackage: "qemu-system-arm",
-		machine: "virt", cpu: "cortex-a72",
-		kernelArgs: []string{"console=ttyAMA0"},
+		// The default interrupt controller, GICv2, serves only eight vCPUs.
+		machine: "virt,gic-version=3", cpu: "cortex-a72", reversesDevices: true,
+		// Debian's kernel would set 64 MiB aside for devices that a guest does not have.
+		kernelArgs: []string{"console=ttyAMA0", "cma=0"},
 	},
 }
 
@@ -180,7 +194,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 		}
 		args = append(args,
 			"-drive", fmt.Sprintf("id=disk%d,if=none,format=raw,file.locking=off,rerror=stop,%s", i, source),
-			"-device", fmt.Sprintf("virtio-blk-device,drive=disk%d", i))
+			"-device", q.board.diskDevice(i))
 	}
 	var process *vmm.Process
 	if err == nil {
