@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [arm64host]
 linters:
   enable: [bodyclose, depguard, errorlint, misspell, nilerr, nolintlint, revive, unconvert]
   settings:

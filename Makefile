@@ -2,7 +2,7 @@
 
 IMAGE = openenvvm:latest
 
-.PHONY: build image manual demo test test-race test-kvm test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo test test-race test-kvm test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -27,6 +27,9 @@ test-race:
 
 test-kvm:
 	@scripts/with-testbed scripts/test-kvm $(ARGS)
+
+test-arm64:
+	@scripts/with-testbed scripts/test-arm64 $(ARGS)
 
 test-cluster:
 	@scripts/with-testbed scripts/test-cluster $(ARGS)

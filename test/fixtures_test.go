@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -80,7 +81,7 @@ var probeSource = sync.OnceValues(func() (string, error) {
 	if err := os.CopyFS(dir, os.DirFS("testdata/probe")); err != nil {
 		return "", err
 	}
-	return dir, goBuild(filepath.Join(dir, "probe"), "", []string{"CGO_ENABLED=0"}, "./probe")
+	return dir, goBuild(filepath.Join(dir, "probe"), "", []string{"CGO_ENABLED=0", "GOARCH=" + *arch}, "./probe")
 })
 
 // convertArgs adds the flags that this machine's Docker needs; see scripts/with-testbed.
@@ -91,6 +92,9 @@ func convertArgs(source, output string, flags ...string) []string {
 	}
 	if network := os.Getenv("OPENENVVM_TEST_BUILD_NETWORK"); network != "" {
 		args = append(args, "--build-network", network)
+	}
+	if *arch != runtime.GOARCH {
+		args = append(args, "--platform", "linux/"+*arch)
 	}
 	if *kernel != "" {
 		args = append(args, "--kernel", *kernel)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"syscall"
 	"testing"
@@ -21,6 +22,7 @@ var (
 	prepare  = flag.Bool("prepare", false, "only make the binary and the packages, for a machine without Go or Docker")
 	only     = flag.String("only", os.Getenv("OPENENVVM_TEST_ONLY"), "with -prepare, make only the packages of these names, with commas between them")
 	kernel   = flag.String("kernel", os.Getenv("OPENENVVM_TEST_KERNEL"), "the absolute path of a kernel for the packages, instead of the default")
+	arch     = flag.String("arch", runtime.GOARCH, "with -prepare, make the probe's package for this CPU")
 	prepared = flag.Bool("prepared", false, "use what -prepare or -outside made, and skip the tests that need Docker")
 	outside  = flag.Bool("outside", false, "run each test only until it needs a VMM, and leave the rest to a run with -prepared")
 	given    = flag.String("binary", "", "the absolute path of an openenvvm to test, instead of building one")
