@@ -10,17 +10,14 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 )
 
 // MaxQueue is how many sessions may wait for a place. Later ones are refused at once.
 const MaxQueue = 4096
 
-const (
-	// leastVMBytes is what a VM is taken to need until some have been measured.
-	leastVMBytes = 48 << 20
-	// descriptorsPerVM allows for a VM, its client and a few connections out.
-	descriptorsPerVM = 16
-)
+// descriptorsPerVM allows for a VM, its client and a few connections out.
+const descriptorsPerVM = 16
 
 // FullError refuses a session because every place is taken.
 type FullError struct {
@@ -42,6 +39,7 @@ func (e *FullError) Error() string {
 type admission struct {
 	limit    int
 	shortage error
+	refusing bool
 	queue    []*ticket
 	// typicalBytes is what one more VM is expected to take, and usedBytes what all do.
 	typicalBytes, usedBytes int64
@@ -84,7 +82,7 @@ func (p *Pool) admit(ctx context.Context, s *Session) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return p.full()
+	return p.full(p.lack())
 }
 
 // TakePlace gives the session a place if one is free now, and reports whether it did. Start then waits for none.
@@ -99,8 +97,16 @@ func (s *Session) TakePlace() bool {
 	return free
 }
 
+// lack returns what the host has too little of for another session. A pool with none always tries one.
+func (p *Pool) lack() error {
+	if p.shortage == nil && len(p.sessions) > 0 {
+		return p.memory.Shortage()
+	}
+	return p.shortage
+}
+
 func (p *Pool) freePlaces() int {
-	if p.shortage != nil {
+	if p.lack() != nil {
 		return 0
 	}
 	return max(p.limit-len(p.sessions), 0)
@@ -115,7 +121,7 @@ func (p *Pool) reserve(count int) (sessions []*Session, err error) {
 	if p.phase == Draining {
 		return nil, ErrStopping
 	} else if count > p.freePlaces() {
-		return nil, fmt.Errorf("there is no room for %d more: %w", count, p.full())
+		return nil, fmt.Errorf("there is no room for %d more: %w", count, p.full(p.lack()))
 	}
 	for i := range count {
 		sessions = append(sessions, p.NewSession(ByURL))
@@ -124,9 +130,9 @@ func (p *Pool) reserve(count int) (sessions []*Session, err error) {
 	return sessions, nil
 }
 
-func (p *Pool) full() error {
+func (p *Pool) full(shortage error) error {
 	p.metrics.fail(causeCapacity)
-	return &FullError{Active: len(p.sessions), Max: p.limit, Shortage: p.shortage}
+	return &FullError{Active: len(p.sessions), Max: p.limit, Shortage: shortage}
 }
 
 // callQueue gives the free places to those who have waited longest.
@@ -169,14 +175,15 @@ func (p *Pool) measure() {
 			inSessions, sessions = inSessions+private, sessions+1
 		}
 	}
-	available := memory.Available()
+	p.memory.SetUsed(used)
+	available := p.memory.Look()
 	guestBytes := int64(p.launcher.Bundle.Machine.MemoryMiB) << 20
-	shortage := p.findShortage(available, sessions)
+	shortage := p.findShortage()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Episodes grow, so the mean gets a margin, and a high one is forgotten slowly.
-	p.typicalBytes = max(leastVMBytes, inSessions/max(sessions, 1)*5/4, p.typicalBytes*199/200)
+	p.typicalBytes = max(pressure.LeastVMBytes, inSessions/max(sessions, 1)*5/4, p.typicalBytes*199/200)
 	if p.launcher.Cold() {
 		p.typicalBytes = max(p.typicalBytes, guestBytes) // they share nothing
 	}
@@ -186,10 +193,12 @@ func (p *Pool) measure() {
 		p.limit = int(((available+used)/10*9 - guestBytes) / p.typicalBytes)
 	}
 	p.limit = max(1, min(p.limit, network.DescriptorLimit()/descriptorsPerVM))
-	if shortage != nil && p.shortage == nil {
-		p.config.Log.Warnf("Refusing new sessions, as %v", shortage)
-	}
 	p.shortage = shortage
+	lack := p.lack()
+	if lack != nil && !p.refusing {
+		p.config.Log.Warnf("Refusing new sessions, as %v", lack)
+	}
+	p.refusing = lack != nil
 	p.resting = false
 	p.balance()
 }

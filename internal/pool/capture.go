@@ -26,8 +26,8 @@ type savedSession struct {
 	Unread []byte
 }
 
-// capture saves the episode into dir, between two requests, if the disk also has room for clones of it.
-func (s *Session) capture(ctx context.Context, dir string, clones int) error {
+// capture saves the episode into dir, between two requests, if admit accepts its VM as it is then.
+func (s *Session) capture(ctx context.Context, dir string, admit func(*vm.VM) error) error {
 	if s.pool.launcher.Cold() {
 		return ErrCold
 	}
@@ -43,7 +43,7 @@ func (s *Session) capture(ctx context.Context, dir string, clones int) error {
 	if cause := s.failure(); cause != nil {
 		return &LostError{cause}
 	}
-	if err := s.guest.vm.CheckRoom(clones); err != nil {
+	if err := admit(s.guest.vm); err != nil {
 		return err
 	}
 

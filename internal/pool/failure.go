@@ -26,6 +26,9 @@ func (g *instance) keepIfFailed() {
 		defer cancel()
 		g.vm.Flush(flushing)
 		episode := postmortem.Episode{ID: g.label(), Cause: (*fault).Error(), Output: g.journal.Entries()}
+		if g.evicted.Load() {
+			episode.Unsaved = "its memory was needed at once"
+		}
 		if err := postmortem.Keep(g.pool.launcher, g.vm, episode, config.KeepFailed); err != nil {
 			log.Warnf("The failed episode could not be kept: %v", err)
 		} else {

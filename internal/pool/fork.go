@@ -10,7 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // ErrCold refuses to copy a VM that was not restored, and so has no snapshot to differ from.
@@ -39,7 +42,17 @@ func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []
 		return children, err
 	}
 	defer os.RemoveAll(dir)
-	if err := s.capture(ctx, dir, count); err != nil {
+	release := func() {}
+	defer func() { release() }()
+	err = s.capture(ctx, dir, func(parent *vm.VM) error {
+		charged, err := p.charge(count, memory.Private(parent.PID()))
+		if err != nil {
+			return err
+		}
+		release = charged
+		return parent.CheckRoom(count)
+	})
+	if err != nil {
 		return children, err
 	}
 	starts, ctx := errgroup.WithContext(ctx)
@@ -56,7 +69,9 @@ func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []
 
 // Checkpoint saves the episode as it is now.
 func (s *Session) Checkpoint(ctx context.Context) (checkpoint.Checkpoint, error) {
-	return s.pool.Checkpoints.Add(s.ID, func(dir string) error { return s.capture(ctx, dir, 0) })
+	return s.pool.Checkpoints.Add(s.ID, func(dir string) error {
+		return s.capture(ctx, dir, func(guest *vm.VM) error { return guest.CheckRoom(0) })
+	})
 }
 
 // Resume is Start, for a session that carries on the episode in a checkpoint.
@@ -70,5 +85,16 @@ func (s *Session) Resume(ctx context.Context, id string, reseed bool) error {
 		return err
 	}
 	s.pool.trimStandby()
-	return s.pool.Checkpoints.Use(id, func(dir string) error { return s.startFrom(ctx, dir, reseed) })
+	return s.pool.Checkpoints.Use(id, func(dir string) error {
+		changed, err := vm.ChangedBytes(dir)
+		if err != nil {
+			return err
+		}
+		release, err := s.pool.charge(1, pressure.LeastVMBytes+changed)
+		if err != nil {
+			return err
+		}
+		defer release()
+		return s.startFrom(ctx, dir, reseed)
+	})
 }

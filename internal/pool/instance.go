@@ -25,9 +25,9 @@ type instance struct {
 	vm     *vm.VM
 	client *openenv.Client
 	// owner is the id of its session, once it has one.
-	owner                      atomic.Pointer[string]
-	taken, retiring, destroyed atomic.Bool
-	journal                    terminal.Journal
+	owner                               atomic.Pointer[string]
+	taken, retiring, destroyed, evicted atomic.Bool
+	journal                             terminal.Journal
 	// fault is why the episode is one to keep, if it is.
 	fault   atomic.Pointer[error]
 	keeping sync.Once

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -21,6 +22,7 @@ const (
 	causeLost     = "vm_lost"
 	causeExit     = "server_exit"
 	causeMemory   = "out_of_memory"
+	causeEvicted  = "host_memory"
 	causeSocket   = "socket_broken"
 )
 
@@ -62,7 +64,7 @@ func newMetrics(p *Pool) *metrics {
 	m.expired = factory.NewCounter(prometheus.CounterOpts{Name: "expired_sessions_total", Help: "Sessions ended for being idle."})
 	m.unreset = factory.NewCounter(prometheus.CounterOpts{Name: "unreset_steps_total", Help: "Steps in sessions that were never reset."})
 	// A series that starts at zero lets an alert see its first rise.
-	for _, cause := range []string{causeCapacity, causeStart, causeLost, causeExit, causeMemory, causeSocket} {
+	for _, cause := range []string{causeCapacity, causeStart, causeLost, causeExit, causeMemory, causeEvicted, causeSocket} {
 		m.failures.WithLabelValues(cause)
 	}
 	return m
@@ -87,6 +89,8 @@ func (m *metrics) observe(request openenv.Request, took time.Duration) {
 func causeOf(death error) string {
 	var exit *vm.ExitError
 	switch {
+	case errors.As(death, new(*pressure.EvictedError)):
+		return causeEvicted
 	case !errors.As(death, &exit):
 		return causeLost
 	case exit.OutOfMemory:

@@ -7,14 +7,17 @@ package pool
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 )
 
 // ErrStopping refuses a session because the pool is shutting down.
@@ -52,6 +55,7 @@ type Pool struct {
 	config   Config
 	launcher *launch.Launcher
 	metrics  *metrics
+	memory   *pressure.Guard
 	shared   *Session
 
 	life context.Context
@@ -89,6 +93,7 @@ func New(launcher *launch.Launcher, config Config) *Pool {
 	p.life, p.end = context.WithCancelCause(context.Background())
 	p.Checkpoints = checkpoint.NewStore(launcher.Bundle.Dir, launcher.Fit, config.CheckpointQuota, config.IDSuffix)
 	p.live = map[*instance]bool{}
+	p.memory = pressure.NewGuard(holders{p}, memory.Available, runtime.GOMAXPROCS(0))
 	p.metrics = newMetrics(p)
 	p.shared = p.newSession(shared, string(shared))
 	p.keepSocket.Store(true)
@@ -112,6 +117,7 @@ func (p *Pool) Start(ctx context.Context) error {
 	p.mu.Unlock()
 	p.stock(first)
 	p.work.Go(p.tend)
+	p.work.Go(func() { p.memory.Run(p.life) })
 	return nil
 }
 

@@ -16,13 +16,11 @@ import (
 const lowDisk = 4 * vm.DiskReserve
 
 // findShortage returns what the host has too little of for one more VM, so that those which run are spared.
-func (p *Pool) findShortage(availableBytes, sessions int64) error {
+func (p *Pool) findShortage() error {
 	open, _ := os.ReadDir("/proc/self/fd")
 	switch free, known := p.launcher.FreeDisk(); {
 	case known && free < 2*vm.DiskReserve:
 		return fmt.Errorf("the cache's disk has %d MiB left; free some, or move OPENENVVM_CACHE: %w", free>>20, unix.ENOSPC)
-	case sessions > 0 && availableBytes < 3*leastVMBytes:
-		return fmt.Errorf("the host has %d MiB of memory left; end some sessions, or add memory", availableBytes>>20)
 	case len(open) == 0 || len(open) > network.DescriptorLimit()-2*descriptorsPerVM:
 		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise it with "ulimit -n" or LimitNOFILE`, network.DescriptorLimit())
 	}

@@ -46,7 +46,7 @@ func (p *Pool) balance() {
 	}
 	wanted := len(p.orders)
 	if p.phase == Serving && !p.resting {
-		wanted += min(p.config.Size, p.freePlaces())
+		wanted += min(p.config.Size, p.freePlaces(), len(p.standby)+int(max(p.memory.Room(), 0)/p.typicalBytes))
 	}
 	// More at once than there are CPUs would only make each one later.
 	for p.starting+len(p.standby) < wanted && p.starting < runtime.GOMAXPROCS(0) {

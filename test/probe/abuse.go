@@ -9,6 +9,15 @@ import (
 	"time"
 )
 
+// grown keeps what grow has taken from the collector.
+var grown [][]byte
+
+func grow(mib int) {
+	for range mib {
+		grown = append(grown, bytes.Repeat([]byte{1}, 1<<20))
+	}
+}
+
 // abuse does, without end, what code that is rewarded for shortcuts might.
 func abuse(kind string) {
 	switch kind {

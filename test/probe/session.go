@@ -26,7 +26,9 @@ type action struct {
 	Note, Spawn, Sleep, Abuse string
 	Done, Raise               bool
 	Pad                       int
-	Exit                      *int
+	// Grow is how many MiB of memory the step takes and keeps.
+	Grow int
+	Exit *int
 }
 
 func serveSocket(w http.ResponseWriter, r *http.Request) {
@@ -96,6 +98,7 @@ func step(a action) object {
 	if a.Abuse != "" {
 		go abuse(a.Abuse)
 	}
+	grow(a.Grow)
 	if a.Note != "" {
 		_ = os.WriteFile("/dev/shm/note", []byte(a.Note), 0o644)
 	}

@@ -49,6 +49,7 @@ type Episode struct {
 }
 
 // Keep saves an episode of launcher's, and removes those of its package before the last few.
+// It leaves out the VM if e says already why that is unsaved.
 func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
 	root, err := cache.Dir(cachePart)
 	if err != nil {
@@ -60,13 +61,13 @@ func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
 	}
 	defer work.Remove()
 	draft := filepath.Join(work.Path, e.ID)
-	saved := filepath.Join(draft, vmFolder)
-	if err = cmp.Or(os.MkdirAll(saved, 0o700), guest.CheckRoom(0)); err == nil {
-		_, err = guest.Capture(saved, nil)
+	if err := os.Mkdir(draft, 0o700); err != nil {
+		return err
 	}
-	if err != nil {
-		e.Unsaved = err.Error()
-		_ = os.RemoveAll(saved) // the output is of use alone
+	if e.Unsaved == "" {
+		if err := saveVM(guest, filepath.Join(draft, vmFolder)); err != nil {
+			e.Unsaved = err.Error()
+		}
 	}
 	e.Environment, e.Failed, e.Options, e.Fit = launcher.Bundle.Metadata.EnvName, time.Now(), launcher.Options(), launcher.Fit
 	text, _ := json.Marshal(e) // plain data cannot fail
@@ -80,6 +81,16 @@ func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
 	all = slices.DeleteFunc(all, func(other Episode) bool { return other.Options.Package != e.Options.Package })
 	for _, old := range all[:max(len(all)-last, 0)] {
 		err = errors.Join(err, os.RemoveAll(old.Dir))
+	}
+	return err
+}
+
+func saveVM(guest *vm.VM, dir string) (err error) {
+	if err = cmp.Or(os.Mkdir(dir, 0o700), guest.CheckRoom(0)); err == nil {
+		_, err = guest.Capture(dir, nil)
+	}
+	if err != nil {
+		_ = os.RemoveAll(dir) // the output is of use alone
 	}
 	return err
 }

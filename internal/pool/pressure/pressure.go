@@ -1,0 +1,148 @@
+// Package pressure keeps a pool's VMs within the memory that the host or the pod
+// has. It must act before the kernel does, since under memory.oom.group the
+// kernel's one kill ends the pool and every episode in it.
+package pressure
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// LeastVMBytes is what a VM is taken to need until some have been measured.
+const LeastVMBytes = 48 << 20
+
+const (
+	// The reserve is a twentieth of the pool's memory, within these bounds. It is
+	// what guests can still take between a look and the end of an episode.
+	minReserve, maxReserve = 96 << 20, 2 << 30
+	// fillRate is the most bytes that guests on one CPU are taken to touch in a second.
+	fillRate = 4 << 30
+
+	minInterval, maxInterval = 10 * time.Millisecond, time.Second
+)
+
+// Pool is what a guard can take memory from.
+type Pool interface {
+	// SpareBytes returns what the VMs that have no episode hold.
+	SpareBytes() int64
+	// DropSpare destroys one VM that has no episode, and reports whether there was one.
+	DropSpare() bool
+	Episodes() []Episode
+}
+
+// Episode is a VM that a session uses.
+type Episode struct {
+	// Bytes is the memory that it shares with no other. All begin alike, so the largest has grown most.
+	Bytes int64
+	// End returns once the memory is free.
+	End func(cause error)
+}
+
+// EvictedError is the end of an episode whose memory the others needed.
+type EvictedError struct{ Bytes, Available int64 }
+
+func (e *EvictedError) Error() string {
+	return fmt.Sprintf("the host was down to %d MiB of memory, and this episode had grown most, to %d MiB; lower --max, or give the pool more memory", e.Available>>20, e.Bytes>>20)
+}
+
+// Guard watches the memory. It is safe for concurrent use.
+type Guard struct {
+	pool      Pool
+	available func() int64
+	cpus      int
+
+	// seen is what was available at the last look, used what the VMs hold, and
+	// promised what the VMs that are being restored will take.
+	seen, used, promised atomic.Int64
+	// charging makes charges take turns, so that two cannot both fail for each other's promise.
+	charging sync.Mutex
+}
+
+// NewGuard returns a guard for VMs that run on so many CPUs. available returns the bytes that can still be used.
+func NewGuard(pool Pool, available func() int64, cpus int) *Guard {
+	g := &Guard{pool: pool, available: available, cpus: cpus}
+	g.Look()
+	return g
+}
+
+// SetUsed says how much memory the pool's VMs hold.
+func (g *Guard) SetUsed(bytes int64) { g.used.Store(bytes) }
+
+// Look returns the bytes that are available now.
+func (g *Guard) Look() int64 {
+	bytes := g.available()
+	g.seen.Store(bytes)
+	return bytes
+}
+
+func (g *Guard) reserve() int64 {
+	return min(max(g.seen.Load()/20+g.used.Load()/20, minReserve), maxReserve)
+}
+
+// Room returns the bytes that new VMs may take, as of the last look. It is
+// negative while memory is short, which begins one VM above the reserve.
+func (g *Guard) Room() int64 { return g.seen.Load() - g.promised.Load() - g.reserve() - LeastVMBytes }
+
+// Shortage says why no session should be admitted, if none should.
+func (g *Guard) Shortage() error {
+	if g.Room() >= 0 {
+		return nil
+	}
+	return fmt.Errorf("the host has %d MiB of memory left; end some sessions, or add memory", max(g.seen.Load()-g.promised.Load(), 0)>>20)
+}
+
+// Run relieves the pool until ctx ends. It looks again before the guests could have reached the reserve.
+func (g *Guard) Run(ctx context.Context) {
+	for {
+		g.relieve()
+		seconds := float64(g.seen.Load()-g.reserve()) / fillRate / float64(g.cpus)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(max(time.Duration(min(seconds, maxInterval.Seconds())*float64(time.Second)), minInterval)):
+		}
+	}
+}
+
+func (g *Guard) relieve() {
+	for g.dropSpares(); g.seen.Load() < g.reserve(); g.dropSpares() {
+		episodes := g.pool.Episodes()
+		if len(episodes) == 0 {
+			return
+		}
+		largest := slices.MaxFunc(episodes, func(a, b Episode) int { return cmp.Compare(a.Bytes, b.Bytes) })
+		largest.End(&EvictedError{Bytes: largest.Bytes, Available: g.seen.Load()})
+	}
+}
+
+func (g *Guard) dropSpares() {
+	g.Look()
+	for g.Room() < 0 && g.pool.DropSpare() {
+		g.Look()
+	}
+}
+
+// Charge sets memory aside for count clones that each copy so many bytes. It
+// gives up spare VMs for them, but never an episode. The caller releases the
+// charge once the clones run, since their memory is then seen to be in use.
+func (g *Guard) Charge(count int, each int64) (release func(), err error) {
+	g.charging.Lock()
+	defer g.charging.Unlock()
+	bytes := int64(count) * each
+	g.Look()
+	room := g.Room()
+	if bytes <= room || bytes <= room+g.pool.SpareBytes() {
+		g.promised.Add(bytes)
+		g.dropSpares()
+		if room = g.Room() + bytes; bytes <= room {
+			return sync.OnceFunc(func() { g.promised.Add(-bytes) }), nil
+		}
+		g.promised.Add(-bytes)
+	}
+	return nil, fmt.Errorf("%d copies of the episode need %d MiB of memory, and the host can spare %d MiB; ask for fewer, end some sessions, or add memory", count, bytes>>20, max(room, 0)>>20)
+}
