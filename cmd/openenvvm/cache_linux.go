@@ -18,9 +18,7 @@ import (
 func cacheEntries() (cached, saved []snapshot.Entry, err error) {
 	cached, cacheErr := snapshot.List()
 	failed, failedErr := postmortem.List()
-	for _, dir := range checkpoint.All() {
-		saved = append(saved, snapshot.Describe(dir, "checkpoint", ""))
-	}
+	saved = checkpoint.Entries()
 	for _, e := range failed {
 		saved = append(saved, snapshot.Describe(e.Dir, "failed", e.Environment))
 	}
@@ -56,6 +54,7 @@ func pruneCache(a *app, all bool, unused time.Duration) error {
 			count, bytes = count+1, bytes+e.Bytes
 		}
 	}
+	checkpoint.Publish()
 	a.log.Infof("Removed %d entries, of %s", count, units.BytesSize(float64(bytes)))
 	return errors.Join(snapshot.Sweep(), vm.Sweep())
 }

@@ -34,6 +34,9 @@ SOURCE is a folder, hf:ORG/SPACE[@REV], a git URL[#REF[:FOLDER]] or docker:IMAGE
 			if err != nil {
 				return usageError(cmd, err)
 			}
+			if options.Force {
+				warnOfCheckpoints(a, options.Output)
+			}
 			defer owner.Track(options.Output)()
 			display := newProgress(a)
 			options.Source, options.Progress, options.Log = args[0], display, a.log

@@ -4,10 +4,16 @@ package gateway
 
 import (
 	"net/http"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
 )
+
+// maxLabel keeps a checkpoint's label fit for a listing.
+const maxLabel = 200
 
 func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
 	request := struct {
@@ -25,10 +31,14 @@ func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *pool.Session) 
 }
 
 func (g *Gateway) createCheckpoint(w http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
-	if _, err := g.decode(w, r, &struct{}{}); err != nil {
+	var request struct{ Label string }
+	if _, err := g.decode(w, r, &request); err != nil {
 		return nil, err
 	}
-	return s.Checkpoint(r.Context())
+	if utf8.RuneCountInString(request.Label) > maxLabel || strings.ContainsFunc(request.Label, unicode.IsControl) {
+		return nil, badRequest("the label does not fit; give one line of at most %d characters", maxLabel)
+	}
+	return s.Checkpoint(r.Context(), request.Label)
 }
 
 func (g *Gateway) listCheckpoints(_ http.ResponseWriter, r *http.Request) (any, error) {
@@ -39,5 +49,5 @@ func (g *Gateway) deleteCheckpoint(w http.ResponseWriter, r *http.Request) (any,
 	if err := g.passToHolder(w, r, r.PathValue("id"), nil); err != nil {
 		return nil, err
 	}
-	return nil, g.pool.Checkpoints.Delete(r.PathValue("id"))
+	return nil, g.pool.Checkpoints.Delete(r.Context(), r.PathValue("id"))
 }

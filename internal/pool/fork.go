@@ -68,8 +68,8 @@ func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []
 }
 
 // Checkpoint saves the episode as it is now.
-func (s *Session) Checkpoint(ctx context.Context) (checkpoint.Checkpoint, error) {
-	return s.pool.Checkpoints.Add(s.ID, func(dir string) error {
+func (s *Session) Checkpoint(ctx context.Context, label string) (checkpoint.Checkpoint, error) {
+	return s.pool.Checkpoints.Add(s.ID, label, func(dir string) error {
 		return s.capture(ctx, dir, func(guest *vm.VM) error { return guest.CheckRoom(0) })
 	})
 }

@@ -91,7 +91,7 @@ const (
 func New(launcher *launch.Launcher, config Config) *Pool {
 	p := &Pool{config: config, launcher: launcher, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
 	p.life, p.end = context.WithCancelCause(context.Background())
-	p.Checkpoints = checkpoint.NewStore(launcher.Bundle.Dir, launcher.Fit, config.CheckpointQuota, config.IDSuffix)
+	p.Checkpoints = checkpoint.NewStore(launcher.Bundle, launcher.Fit, config.CheckpointQuota, config.IDSuffix)
 	p.live = map[*instance]bool{}
 	p.memory = pressure.NewGuard(holders{p}, memory.Available, runtime.GOMAXPROCS(0))
 	p.metrics = newMetrics(p)

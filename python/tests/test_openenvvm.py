@@ -74,12 +74,13 @@ def test_no_vm_outlives_python(package):
 def test_sessions_fork_and_checkpoint_behind_a_token(package):
     with Pool(package, size=1, max_sessions=3, token="s3/cret") as pool, pool.session() as parent:
         step(parent.url, note="shared")
-        saved = parent.checkpoint()
+        saved = parent.checkpoint("one step in")
         with parent.fork()[0] as child, Pool(pool.url).session(saved) as resumed:
             assert [step(s.url)["note"] for s in (child, resumed)] == ["shared", "shared"]
             with pytest.raises(openenvvm.CapacityError, match="3/3"):
                 parent.fork()
         assert saved in pool.checkpoints() and "cret" not in repr(parent)
+        assert "one step in" in [listed.label for listed in pool.checkpoints()]
         saved.delete()
         for gone in (lambda: pool.session(saved), child.fork):
             with pytest.raises(openenvvm.NotFoundError):

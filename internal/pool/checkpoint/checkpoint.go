@@ -6,28 +6,28 @@ package checkpoint
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/docker/go-units"
 
+	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm"
-	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
-
-const cachePart, recordFile = "checkpoints", "checkpoint.json"
 
 // The reasons for which a checkpoint is not made or not opened.
 var (
@@ -40,50 +40,46 @@ var (
 type Checkpoint struct {
 	ID      string    `json:"id"`
 	Session string    `json:"session"`
+	Label   string    `json:"label,omitempty"`
 	Created time.Time `json:"created"`
 	Bytes   int64     `json:"bytes"`
 	// Unfit says why it cannot be started here, if it cannot.
 	Unfit string `json:"unfit,omitempty"`
 }
 
-type record struct {
-	Session string
-	Created time.Time
-	Fit     vm.Fit
-}
-
-// Store has the checkpoints of the package at one path. It is safe for concurrent use.
+// Store has the checkpoints of a package's contents, wherever the package was
+// when they were made. It also has those of earlier packages at its path, which
+// no longer fit, so that they can be seen and deleted. It is safe for concurrent use.
 type Store struct {
-	name   string
-	fit    vm.Fit
-	quota  int64
-	suffix string
-	// using is held to read a checkpoint, and held alone to add or delete one.
-	using sync.RWMutex
+	// folder is named after the package's path, and new checkpoints go into it.
+	folder, contents string
+	fit              vm.Fit
+	quota            int64
+	suffix           string
+	// adding keeps two checkpoints from both taking the last of the quota.
+	adding sync.Mutex
 }
 
-// NewStore returns the store of the package in dir, for VMs that have fit. The ids of new checkpoints end in suffix.
-func NewStore(dir string, fit vm.Fit, quota int64, suffix string) *Store {
-	if target, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = target
-	}
-	return &Store{name: filepath.Join(cachePart, cache.Key(dir)), fit: fit, quota: quota, suffix: suffix}
+// NewStore returns the store of a package, for VMs that have fit. The ids of new checkpoints end in suffix.
+func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store {
+	Publish()
+	return &Store{folder: folderOf(pkg), contents: contentsOf(pkg), fit: fit, quota: quota, suffix: suffix}
 }
 
 // Add keeps what capture writes into an empty folder, or nothing.
-func (s *Store) Add(session string, capture func(dir string) error) (Checkpoint, error) {
-	root, err := cache.Dir(s.name)
+func (s *Store) Add(session, label string, capture func(dir string) error) (Checkpoint, error) {
+	root, err := cache.Dir(filepath.Join(cachePart, s.folder))
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	work, err := workdir.New(root, "draft-")
+	work, err := workdir.New(root, draftPrefix)
 	if err != nil {
 		return Checkpoint{}, err
 	}
 	defer work.Remove()
 	id := strings.ToLower(rand.Text()) + s.suffix
 	draft := filepath.Join(work.Path, id)
-	text, _ := json.Marshal(record{Session: session, Created: time.Now(), Fit: s.fit}) // plain data cannot fail
+	text, _ := json.Marshal(record{Session: session, Label: label, Created: time.Now(), Contents: s.contents, Fit: s.fit}) // plain data cannot fail
 	if err := cmp.Or(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, recordFile), text, 0o600)); err != nil {
 		return Checkpoint{}, err
 	}
@@ -94,8 +90,8 @@ func (s *Store) Add(session string, capture func(dir string) error) (Checkpoint,
 		return Checkpoint{}, err
 	}
 
-	s.using.Lock()
-	defer s.using.Unlock()
+	s.adding.Lock()
+	defer s.adding.Unlock()
 	if used := diskUse(append([]string{draft}, s.dirs()...)); used > s.quota {
 		return Checkpoint{}, fmt.Errorf("%w: %s of %s; delete some, or raise --checkpoint-quota", ErrQuota, units.BytesSize(float64(used)), units.BytesSize(float64(s.quota)))
 	}
@@ -103,65 +99,39 @@ func (s *Store) Add(session string, capture func(dir string) error) (Checkpoint,
 	if err := os.Rename(draft, dir); err != nil {
 		return Checkpoint{}, err
 	}
+	Publish()
 	return s.describe(dir), nil
 }
 
-// diskUse counts each memory file once, and not that of the first folder, which
-// the warm snapshot has anyway.
-func diskUse(dirs []string) (bytes int64) {
-	counted := map[uint64]bool{}
-	for i, dir := range dirs {
-		files, _ := os.ReadDir(dir)
-		for _, file := range files {
-			var stat syscall.Stat_t
-			if syscall.Stat(filepath.Join(dir, file.Name()), &stat) == nil && !counted[stat.Ino] && (i > 0 || file.Name() != vmm.MemoryFile) {
-				bytes += stat.Blocks * 512
-			}
-			counted[stat.Ino] = true
-		}
+func (s *Store) has(dir string) bool {
+	if filepath.Base(filepath.Dir(dir)) == s.folder {
+		return true
 	}
-	return bytes
-}
-
-// All returns the folders of every package's checkpoints.
-func All() (dirs []string) {
-	root, _ := cache.Dir(cachePart)
-	for _, store := range inFolder(root) {
-		dirs = append(dirs, inFolder(store)...)
-	}
-	return dirs
+	r, _ := readRecord(dir)
+	return r.Contents == s.contents
 }
 
 func (s *Store) dirs() []string {
-	root, _ := cache.Dir(s.name)
-	return inFolder(root)
-}
-
-// inFolder leaves out drafts.
-func inFolder(root string) (dirs []string) {
-	entries, _ := os.ReadDir(root)
-	for _, entry := range entries {
-		if !strings.Contains(entry.Name(), "-") {
-			dirs = append(dirs, filepath.Join(root, entry.Name()))
-		}
-	}
-	return dirs
+	return slices.DeleteFunc(allDirs(), func(dir string) bool { return !s.has(dir) })
 }
 
 func (s *Store) find(id string) (string, error) {
-	dirs := s.dirs()
-	if at := slices.IndexFunc(dirs, func(dir string) bool { return filepath.Base(dir) == id }); at >= 0 {
-		return dirs[at], nil
+	for _, dir := range allDirs() {
+		if filepath.Base(dir) == id && s.has(dir) {
+			return dir, nil
+		}
 	}
-	return "", fmt.Errorf("%w: %.64q; GET /_vm/checkpoints lists them", ErrUnknown, id)
+	return "", unknown(id)
+}
+
+func unknown(id string) error {
+	return fmt.Errorf("%w: %.64q; GET /_vm/checkpoints lists them", ErrUnknown, id)
 }
 
 func (s *Store) describe(dir string) Checkpoint {
-	var r record
-	text, _ := os.ReadFile(filepath.Join(dir, recordFile))
-	damaged := json.Unmarshal(text, &r) != nil || !snapshot.IsSound(dir)
-	c := Checkpoint{ID: filepath.Base(dir), Session: r.Session, Created: r.Created, Bytes: diskUse([]string{dir})}
-	if damaged {
+	r, err := readRecord(dir)
+	c := Checkpoint{ID: filepath.Base(dir), Session: r.Session, Label: r.Label, Created: r.Created, Bytes: diskUse([]string{dir})}
+	if err != nil || !snapshot.IsSound(dir) {
 		c.Unfit = "its files are damaged"
 	} else {
 		c.Unfit = s.fit.Changes(r.Fit)
@@ -171,37 +141,54 @@ func (s *Store) describe(dir string) Checkpoint {
 
 // List returns the checkpoints, oldest first.
 func (s *Store) List() []Checkpoint {
-	s.using.RLock()
-	defer s.using.RUnlock()
 	all := []Checkpoint{}
 	for _, dir := range s.dirs() {
-		all = append(all, s.describe(dir))
+		// One that is being removed is left out, and not shown as damaged.
+		if held, err := lease.Hold(dir); err == nil {
+			all = append(all, s.describe(dir))
+			_ = held.Close()
+		}
 	}
 	slices.SortFunc(all, func(a, b Checkpoint) int { return a.Created.Compare(b.Created) })
 	return all
 }
 
-// Use calls restore with a checkpoint's folder, which is not deleted meanwhile.
+// Use calls restore with a checkpoint's folder, which no process deletes meanwhile.
 func (s *Store) Use(id string, restore func(dir string) error) error {
-	s.using.RLock()
-	defer s.using.RUnlock()
 	dir, err := s.find(id)
 	if err != nil {
 		return err
 	}
+	held, err := lease.Hold(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return unknown(id)
+	} else if err != nil {
+		return err
+	}
+	defer held.Close()
 	if reason := s.describe(dir).Unfit; reason != "" {
 		return fmt.Errorf("%w: %s; run the pool as it was when the checkpoint was made, or delete it", ErrUnfit, reason)
 	}
 	return restore(dir)
 }
 
-// Delete removes a checkpoint. The sessions that were started from it go on.
-func (s *Store) Delete(id string) error {
-	s.using.Lock()
-	defer s.using.Unlock()
+// Delete removes a checkpoint, once nothing is being restored from it. The sessions that were started from it go on.
+func (s *Store) Delete(ctx context.Context, id string) error {
 	dir, err := s.find(id)
 	if err != nil {
 		return err
 	}
-	return os.RemoveAll(dir)
+	defer Publish()
+	for {
+		if err := lease.Remove(dir); errors.Is(err, fs.ErrNotExist) {
+			return unknown(id)
+		} else if !errors.Is(err, lease.ErrInUse) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
 }

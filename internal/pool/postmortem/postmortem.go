@@ -21,6 +21,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -74,13 +75,17 @@ func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
 	if err := os.WriteFile(filepath.Join(draft, recordFile), text, 0o600); err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(filepath.Join(root, e.ID)), os.Rename(draft, filepath.Join(root, e.ID))); err != nil {
+	dir := filepath.Join(root, e.ID)
+	if err := lease.Remove(dir); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if err := os.Rename(draft, dir); err != nil {
 		return err
 	}
 	all, err := List()
 	all = slices.DeleteFunc(all, func(other Episode) bool { return other.Options.Package != e.Options.Package })
 	for _, old := range all[:max(len(all)-last, 0)] {
-		err = errors.Join(err, os.RemoveAll(old.Dir))
+		_ = lease.Remove(old.Dir) // one that is being visited goes next time
 	}
 	return err
 }
@@ -117,6 +122,11 @@ func (e Episode) Visit(ctx context.Context, log logrus.FieldLogger, use func(*vm
 	if e.Unsaved != "" {
 		return fmt.Errorf(`only the output of %s was kept, which "openenvvm logs" shows; its VM could not be saved: %s`, e.ID, e.Unsaved)
 	}
+	held, err := lease.Hold(e.Dir)
+	if err != nil {
+		return fmt.Errorf("the episode %s is no longer kept: %w", e.ID, err)
+	}
+	defer held.Close()
 	e.Options.Log = log
 	launcher, err := launch.New(ctx, e.Options)
 	if err != nil {

@@ -15,6 +15,9 @@ import (
 // Variable names the environment variable that moves the cache.
 const Variable = "OPENENVVM_CACHE"
 
+// systemRoot is the cache of root, unless it is moved.
+const systemRoot = "/var/cache/openenvvm"
+
 // Dir returns the named part of the cache, and creates it for its owner alone.
 // Each user has a subfolder, so that convert and "sudo run" can share one root.
 func Dir(part string) (string, error) {
@@ -23,7 +26,7 @@ func Dir(part string) (string, error) {
 		err = os.MkdirAll(dir, 0o755)
 	}
 	if err == nil {
-		dir = filepath.Join(dir, fmt.Sprintf("uid%d", os.Geteuid()), part)
+		dir = filepath.Join(dir, userFolder(), part)
 		err = os.MkdirAll(dir, 0o700)
 	}
 	if err != nil {
@@ -32,13 +35,15 @@ func Dir(part string) (string, error) {
 	return dir, nil
 }
 
+func userFolder() string { return fmt.Sprintf("uid%d", os.Geteuid()) }
+
 func root() (string, error) {
 	if dir := os.Getenv(Variable); dir != "" {
 		return filepath.Abs(dir)
 	}
 	// Under sudo, HOME may still be the user's, who could not delete root's files.
 	if runtime.GOOS == "linux" && os.Geteuid() == 0 {
-		return "/var/cache/openenvvm", nil
+		return systemRoot, nil
 	}
 	dir, err := os.UserCacheDir()
 	return filepath.Join(dir, "openenvvm"), err

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/docker/go-units"
-	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
@@ -80,7 +80,7 @@ func list(root string) []Entry {
 func Describe(dir, kind, label string) Entry {
 	e := Entry{ID: filepath.Base(dir), Kind: kind, Label: label, Bytes: diskUse(dir), dir: dir}
 	if info, err := os.Stat(dir); err == nil {
-		e.LastUsed, e.InUse = info.ModTime(), whileUnused(dir, func(string) error { return nil }) != nil
+		e.LastUsed, e.InUse = info.ModTime(), lease.InUse(dir)
 	}
 	return e
 }
@@ -95,7 +95,7 @@ func Sweep() error {
 }
 
 // Remove deletes the entry, unless it is in use.
-func (e Entry) Remove() error { return removeUnused(e.dir) }
+func (e Entry) Remove() error { return lease.Remove(e.dir) }
 
 // evict removes entries that are not in use, oldest first, until the rest fit limit.
 func evict(root string, limit int64) {
@@ -119,18 +119,4 @@ func diskUse(dir string) (size int64) {
 		return nil
 	})
 	return size
-}
-
-func removeUnused(dir string) error { return whileUnused(dir, os.RemoveAll) }
-
-func whileUnused(dir string, do func(dir string) error) error {
-	held, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer held.Close()
-	if err := unix.Flock(int(held.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return fmt.Errorf("the snapshot %s is in use: %w", dir, err)
-	}
-	return do(dir)
 }

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
@@ -26,8 +26,7 @@ type Snapshot struct {
 	Dir string
 	// Built says that this process has just built it.
 	Built bool
-	// held is the folder, with a shared lock on it.
-	held *os.File
+	held  *lease.Lease
 }
 
 // Builder makes a snapshot that is missing.
@@ -106,12 +105,11 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 
 // hold opens the snapshot in dir. It returns nil if there is no sound one.
 func hold(dir string) *Snapshot {
-	held, err := os.Open(dir)
+	held, err := lease.Hold(dir)
 	if err != nil {
 		return nil
 	}
-	// The check follows the lock, since eviction may have come between the two.
-	if unix.Flock(int(held.Fd()), unix.LOCK_SH) != nil || !IsSound(dir) {
+	if !IsSound(dir) {
 		_ = held.Close()
 		return nil
 	}
@@ -125,5 +123,5 @@ func (s *Snapshot) Close() error { return s.held.Close() }
 // Discard closes a snapshot that would not restore, so that the next Open
 // builds it again. If another process is using it, it works, and stays.
 func (s *Snapshot) Discard() error {
-	return errors.Join(s.Close(), removeUnused(s.Dir))
+	return errors.Join(s.Close(), lease.Remove(s.Dir))
 }

@@ -137,9 +137,10 @@ class Session:
         forked = self.pool._request("POST", "sessions", self.id, "fork", body={"count": count, "reseed": reseed})
         return [self.pool._session(child) for child in forked["sessions"]]
 
-    def checkpoint(self) -> Checkpoint:
-        """Save the episode as it is now, for `Pool.session` to start from."""
-        return Checkpoint._of(self.pool._request("POST", "sessions", self.id, "checkpoints"), self.pool)
+    def checkpoint(self, label: str = "") -> Checkpoint:
+        """Save the episode as it is now, for `Pool.session` to start from. `label` names it in listings."""
+        body = {"label": label} if label else None
+        return Checkpoint._of(self.pool._request("POST", "sessions", self.id, "checkpoints", body=body), self.pool)
 
     def close(self) -> None:
         if not self.pool._closed:
@@ -149,8 +150,8 @@ class Session:
     async def afork(self, count: int = 1, *, reseed: bool = True) -> list[Session]:
         return await in_thread(lambda: self.fork(count, reseed=reseed), close_all)
 
-    async def acheckpoint(self) -> Checkpoint:
-        return await in_thread(self.checkpoint, Checkpoint.delete)
+    async def acheckpoint(self, label: str = "") -> Checkpoint:
+        return await in_thread(lambda: self.checkpoint(label), Checkpoint.delete)
 
     async def aclose(self) -> None:
         await in_thread(self.close)
@@ -181,10 +182,11 @@ class Checkpoint:
     bytes: int = field(compare=False)
     unfit: str | None = field(compare=False)
     pool: Pool = field(repr=False, compare=False)
+    label: str = field(default="", compare=False)
 
     @classmethod
     def _of(cls, described: Mapping[str, Any], pool: Pool) -> Checkpoint:
-        return cls(described["id"], described["bytes"], described.get("unfit"), pool)
+        return cls(described["id"], described["bytes"], described.get("unfit"), pool, described.get("label", ""))
 
     def delete(self) -> None:
         with contextlib.suppress(NotFoundError):
