@@ -35,7 +35,7 @@ SOURCE is a folder, hf:ORG/SPACE[@REV], a git URL[#REF[:FOLDER]] or docker:IMAGE
 				return usageError(cmd, err)
 			}
 			if options.Force {
-				warnOfCheckpoints(a, options.Output)
+				warnOfCheckpoints(cmd.Context(), a, options.Output)
 			}
 			defer owner.Track(options.Output)()
 			display := newProgress(a)

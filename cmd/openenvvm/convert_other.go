@@ -2,5 +2,7 @@
 
 package main
 
+import "context"
+
 // warnOfCheckpoints has nothing to say where no pool can run.
-func warnOfCheckpoints(*app, string) {}
+func warnOfCheckpoints(context.Context, *app, string) {}
