@@ -13,6 +13,8 @@ import (
 	"github.com/openenvvm/openenvvm/internal/gateway"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 )
 
 func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) error {
@@ -23,7 +25,7 @@ func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) 
 func servePool(ctx context.Context, s *service, f *poolFlags) error {
 	config := pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
-		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, CheckpointQuota: f.quotaBytes, KeepFailed: f.keepFailed,
+		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, KeepFailed: f.keepFailed,
 		Output: s.output, Log: s.log,
 	}
 	peers, err := joinCluster(s, f)
@@ -32,7 +34,8 @@ func servePool(ctx context.Context, s *service, f *poolFlags) error {
 	} else if peers != nil {
 		config.IDSuffix = peers.Suffix
 	}
-	p := pool.New(s.launcher, config)
+	config.Checkpoints = checkpoint.NewStore(s.launcher.Bundle, s.launcher.Fit, f.quotaBytes, config.IDSuffix)
+	p := pool.New(machine.NewSource(s.launcher), config)
 	stopControl, err := control.Serve(s.launcher.Dir(), func() []control.Target {
 		return append([]control.Target{s.target(string(p.Phase()))}, p.Targets(s.item)...)
 	})

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openenvvm/openenvvm/internal/host/memory"
-	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 )
 
@@ -169,7 +167,7 @@ func (p *Pool) release(s *Session) {
 func (p *Pool) measure() {
 	var used, inSessions, sessions int64
 	for _, guest := range p.instances() {
-		private := memory.Private(guest.vm.PID())
+		private := guest.vm.MemoryUse()
 		used += private
 		if guest.taken.Load() {
 			inSessions, sessions = inSessions+private, sessions+1
@@ -177,14 +175,15 @@ func (p *Pool) measure() {
 	}
 	p.memory.SetUsed(used)
 	available := p.memory.Look()
-	guestBytes := int64(p.launcher.Bundle.Machine.MemoryMiB) << 20
+	guestBytes := p.info.GuestBytes
+	_, descriptors := p.source.Descriptors()
 	shortage := p.findShortage()
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Episodes grow, so the mean gets a margin, and a high one is forgotten slowly.
 	p.typicalBytes = max(pressure.LeastVMBytes, inSessions/max(sessions, 1)*5/4, p.typicalBytes*199/200)
-	if p.launcher.Cold() {
+	if p.info.Cold {
 		p.typicalBytes = max(p.typicalBytes, guestBytes) // they share nothing
 	}
 	p.usedBytes = used
@@ -192,7 +191,7 @@ func (p *Pool) measure() {
 		// One guest's worth is kept back for the snapshot's pages, which all share.
 		p.limit = int(((available+used)/10*9 - guestBytes) / p.typicalBytes)
 	}
-	p.limit = max(1, min(p.limit, network.DescriptorLimit()/descriptorsPerVM))
+	p.limit = max(1, min(p.limit, descriptors/descriptorsPerVM))
 	p.shortage = shortage
 	lack := p.lack()
 	if lack != nil && !p.refusing {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/openenv/socket"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -27,8 +28,8 @@ type savedSession struct {
 }
 
 // capture saves the episode into dir, between two requests, if admit accepts its VM as it is then.
-func (s *Session) capture(ctx context.Context, dir string, admit func(*vm.VM) error) error {
-	if s.pool.launcher.Cold() {
+func (s *Session) capture(ctx context.Context, dir string, admit func(machine.Machine) error) error {
+	if s.pool.info.Cold {
 		return ErrCold
 	}
 	defer s.hold()()
@@ -87,8 +88,8 @@ func (s *Session) startFrom(ctx context.Context, dir string, reseed bool) error 
 	if reseed {
 		scope = agent.ReseedAll
 	}
-	guest, err := s.pool.startInstance(ctx, func(ctx context.Context, output vm.Output) (*vm.VM, error) {
-		return s.pool.launcher.Restore(ctx, dir, scope, output)
+	guest, err := s.pool.startInstance(ctx, func(ctx context.Context, output vm.Output) (machine.Machine, error) {
+		return s.pool.source.Restore(ctx, dir, scope, output)
 	})
 	if err != nil {
 		return err

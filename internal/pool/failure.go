@@ -29,7 +29,7 @@ func (g *instance) keepIfFailed() {
 		if g.evicted.Load() {
 			episode.Unsaved = "its memory was needed at once"
 		}
-		if err := postmortem.Keep(g.pool.launcher, g.vm, episode, config.KeepFailed); err != nil {
+		if err := g.pool.source.Keep(g.vm, episode, config.KeepFailed); err != nil {
 			log.Warnf("The failed episode could not be kept: %v", err)
 		} else {
 			log.Info(`Kept the failed episode for "openenvvm logs" and "openenvvm exec"`)

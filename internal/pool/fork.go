@@ -10,10 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
-	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // ErrCold refuses to copy a VM that was not restored, and so has no snapshot to differ from.
@@ -37,15 +36,15 @@ func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []
 	for _, child := range children {
 		defer child.hold()()
 	}
-	dir, err := p.launcher.TempDir()
+	dir, err := p.source.TempDir()
 	if err != nil {
 		return children, err
 	}
 	defer os.RemoveAll(dir)
 	release := func() {}
 	defer func() { release() }()
-	err = s.capture(ctx, dir, func(parent *vm.VM) error {
-		charged, err := p.charge(count, memory.Private(parent.PID()))
+	err = s.capture(ctx, dir, func(parent machine.Machine) error {
+		charged, err := p.charge(count, parent.MemoryUse())
 		if err != nil {
 			return err
 		}
@@ -70,7 +69,7 @@ func (s *Session) Fork(ctx context.Context, count int, reseed bool) (children []
 // Checkpoint saves the episode as it is now.
 func (s *Session) Checkpoint(ctx context.Context, label string) (checkpoint.Checkpoint, error) {
 	return s.pool.Checkpoints.Add(s.ID, label, func(dir string) error {
-		return s.capture(ctx, dir, func(guest *vm.VM) error { return guest.CheckRoom(0) })
+		return s.capture(ctx, dir, func(guest machine.Machine) error { return guest.CheckRoom(0) })
 	})
 }
 
@@ -86,7 +85,7 @@ func (s *Session) Resume(ctx context.Context, id string, reseed bool) error {
 	}
 	s.pool.trimStandby()
 	return s.pool.Checkpoints.Use(id, func(dir string) error {
-		changed, err := vm.ChangedBytes(dir)
+		changed, err := s.pool.source.ChangedBytes(dir)
 		if err != nil {
 			return err
 		}

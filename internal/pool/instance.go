@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
@@ -22,7 +23,7 @@ const CloseGrace = 5 * time.Second
 // time has the use of it: the pool's, and then whichever has its session's turn.
 type instance struct {
 	pool   *Pool
-	vm     *vm.VM
+	vm     machine.Machine
 	client *openenv.Client
 	// owner is the id of its session, once it has one.
 	owner                               atomic.Pointer[string]
@@ -39,7 +40,7 @@ type instance struct {
 }
 
 // startInstance starts a VM, which lasts until it is destroyed or the pool ends.
-func (p *Pool) startInstance(ctx context.Context, start func(context.Context, vm.Output) (*vm.VM, error)) (*instance, error) {
+func (p *Pool) startInstance(ctx context.Context, start func(context.Context, vm.Output) (machine.Machine, error)) (*instance, error) {
 	g := &instance{pool: p}
 	stdout, stderr := g.lines(false), g.lines(true)
 	var err error
@@ -138,9 +139,9 @@ func (g *instance) closeLink(ctx context.Context) bool {
 // slow after a restore. It reports whether the server answered on /ws as
 // OpenEnv's own does; the socket then stays open for the session to use.
 func (p *Pool) warm(ctx context.Context, g *instance) bool {
-	ctx, cancel := context.WithTimeout(ctx, p.launcher.Patience()/2)
+	ctx, cancel := context.WithTimeout(ctx, p.info.Patience/2)
 	defer cancel()
-	if p.launcher.Options().WarmEvery {
+	if p.info.WarmWithReset {
 		_ = g.client.WarmReset(ctx) // the session's own will show any fault
 	}
 	answered := p.speaksState && g.openAhead(ctx)

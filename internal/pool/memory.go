@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 )
 
@@ -29,7 +28,7 @@ func (p holders) SpareBytes() (bytes int64) {
 	spares := p.spares()
 	p.mu.Unlock()
 	for _, guest := range spares {
-		bytes += memory.Private(guest.vm.PID())
+		bytes += guest.vm.MemoryUse()
 	}
 	return bytes
 }
@@ -51,7 +50,7 @@ func (p holders) DropSpare() bool {
 func (p holders) Episodes() (episodes []pressure.Episode) {
 	for _, guest := range p.instances() {
 		if guest.taken.Load() && !guest.evicted.Load() {
-			episodes = append(episodes, pressure.Episode{Bytes: memory.Private(guest.vm.PID()), End: guest.evict})
+			episodes = append(episodes, pressure.Episode{Bytes: guest.vm.MemoryUse(), End: guest.evict})
 		}
 	}
 	return episodes

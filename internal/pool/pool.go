@@ -14,9 +14,8 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"github.com/openenvvm/openenvvm/internal/host/memory"
-	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 )
 
@@ -35,8 +34,7 @@ type Config struct {
 	FreshOnReset bool
 	// RequireReset refuses a step in a session that was never reset.
 	RequireReset bool
-	// CheckpointQuota is how many bytes the checkpoints may take on disk.
-	CheckpointQuota int64
+	Checkpoints  *checkpoint.Store
 
 	// KeepFailed is how many failed episodes are kept.
 	KeepFailed int
@@ -52,11 +50,12 @@ type Config struct {
 type Pool struct {
 	Checkpoints *checkpoint.Store
 
-	config   Config
-	launcher *launch.Launcher
-	metrics  *metrics
-	memory   *pressure.Guard
-	shared   *Session
+	config  Config
+	source  machine.Source
+	info    machine.Info
+	metrics *metrics
+	memory  *pressure.Guard
+	shared  *Session
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -88,12 +87,11 @@ const (
 )
 
 // New returns a pool whose sessions wait until Start. The caller closes it.
-func New(launcher *launch.Launcher, config Config) *Pool {
-	p := &Pool{config: config, launcher: launcher, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
+func New(source machine.Source, config Config) *Pool {
+	p := &Pool{config: config, source: source, info: source.Info(), Checkpoints: config.Checkpoints, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
 	p.life, p.end = context.WithCancelCause(context.Background())
-	p.Checkpoints = checkpoint.NewStore(launcher.Bundle, launcher.Fit, config.CheckpointQuota, config.IDSuffix)
 	p.live = map[*instance]bool{}
-	p.memory = pressure.NewGuard(holders{p}, memory.Available, runtime.GOMAXPROCS(0))
+	p.memory = pressure.NewGuard(holders{p}, source.FreeMemory, runtime.GOMAXPROCS(0))
 	p.metrics = newMetrics(p)
 	p.shared = p.newSession(shared, string(shared))
 	p.keepSocket.Store(true)
@@ -103,7 +101,7 @@ func New(launcher *launch.Launcher, config Config) *Pool {
 
 // Start returns once the first VM stands by, which takes the snapshot if there is none.
 func (p *Pool) Start(ctx context.Context) error {
-	first, err := p.startInstance(ctx, p.launcher.First)
+	first, err := p.startInstance(ctx, p.source.First)
 	if err != nil {
 		return err
 	}

@@ -4,11 +4,9 @@ package pool
 
 import (
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -17,12 +15,12 @@ const lowDisk = 4 * vm.DiskReserve
 
 // findShortage returns what the host has too little of for one more VM, so that those which run are spared.
 func (p *Pool) findShortage() error {
-	open, _ := os.ReadDir("/proc/self/fd")
-	switch free, known := p.launcher.FreeDisk(); {
+	open, descriptors := p.source.Descriptors()
+	switch free, known := p.source.FreeDisk(); {
 	case known && free < 2*vm.DiskReserve:
 		return fmt.Errorf("the cache's disk has %d MiB left; free some, or move OPENENVVM_CACHE: %w", free>>20, unix.ENOSPC)
-	case len(open) == 0 || len(open) > network.DescriptorLimit()-2*descriptorsPerVM:
-		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise it with "ulimit -n" or LimitNOFILE`, network.DescriptorLimit())
+	case open > descriptors-2*descriptorsPerVM:
+		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise it with "ulimit -n" or LimitNOFILE`, descriptors)
 	}
 	return nil
 }
@@ -30,7 +28,7 @@ func (p *Pool) findShortage() error {
 // guardDisk ends the episode that has written most when the host's disk is nearly
 // full. Scratch disks are sparse, so together they may promise more than there is.
 func (p *Pool) guardDisk() {
-	if free, known := p.launcher.FreeDisk(); !known || free > lowDisk {
+	if free, known := p.source.FreeDisk(); !known || free > lowDisk {
 		return
 	}
 	var largest *instance

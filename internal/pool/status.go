@@ -31,7 +31,7 @@ func (p *Pool) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return Status{
-		Phase: p.phase, Environment: p.launcher.Bundle.Metadata.EnvName, VMM: p.launcher.VMM.Name(), Emulated: p.launcher.VMM.Emulated(),
+		Phase: p.phase, Environment: p.info.Environment, VMM: p.info.VMM, Emulated: p.info.Emulated,
 		Sessions: len(p.sessions), MaxSessions: p.limit, Queued: len(p.queue),
 		Size: p.config.Size, Standby: len(p.standby), Starting: p.starting, VMs: len(p.live), MemoryBytes: p.usedBytes,
 	}

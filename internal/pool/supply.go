@@ -61,7 +61,7 @@ func (p *Pool) deliver(d delivery) {
 }
 
 func (p *Pool) startOne() {
-	guest, err := p.startInstance(p.life, p.launcher.Next)
+	guest, err := p.startInstance(p.life, p.source.Next)
 	if err != nil {
 		p.startFailed(err)
 		return

@@ -17,10 +17,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"syscall"
+	"os"
+	"sync"
+	"time"
 
 	"github.com/gobwas/ws"
-	"golang.org/x/sys/unix"
 )
 
 // MaxMessage is the size of the largest message that is read from a guest.
@@ -46,8 +47,13 @@ func (e *CloseError) Error() string {
 type Conn struct {
 	conn net.Conn
 	in   *bufio.Reader
-	// reading and writing are held while part of a message has been moved.
-	reading, writing chan struct{}
+	// reading and writing are held to use the connection. The reader passes
+	// through holding on its way, so that it cannot get ahead of Hold.
+	holding, reading, writing chan struct{}
+
+	mu sync.Mutex
+	// idle says that the reader is between messages, and wanted that Hold waits for it.
+	idle, wanted bool
 }
 
 // Open makes the handshake over conn, which it owns from then on. It asks for
@@ -94,7 +100,7 @@ func Open(ctx context.Context, conn net.Conn, target *url.URL, header http.Heade
 func Resume(conn net.Conn, unread []byte) *Conn {
 	in := bufio.NewReaderSize(io.MultiReader(bytes.NewReader(unread), conn), max(len(unread), 16<<10))
 	_, _ = in.Peek(len(unread)) // so that the buffer alone says what is unread
-	return &Conn{conn: conn, in: in, reading: make(chan struct{}, 1), writing: make(chan struct{}, 1)}
+	return &Conn{conn: conn, in: in, holding: make(chan struct{}, 1), reading: make(chan struct{}, 1), writing: make(chan struct{}, 1)}
 }
 
 // Close drops the connection.
@@ -128,38 +134,42 @@ func (c *Conn) write(frame ws.Frame) error {
 // Read returns the next message, or a [*CloseError]. It answers pings meanwhile.
 func (c *Conn) Read() (Message, error) {
 	for {
-		if err := c.awaitData(); err != nil {
-			return Message{}, err
-		}
-		c.reading <- struct{}{}
-		m, isData, err := c.readFrames()
-		<-c.reading
-		if isData || err != nil {
+		if m, isData, err := c.readNext(); isData || err != nil {
 			return m, err
 		}
 	}
 }
 
-// awaitData waits without reading, so that Hold finds the stream between messages.
-func (c *Conn) awaitData() error {
+// readNext returns nothing if Hold interrupts its wait for a frame.
+func (c *Conn) readNext() (m Message, isData bool, err error) {
+	c.holding <- struct{}{}
 	c.reading <- struct{}{}
-	buffered := c.in.Buffered()
-	<-c.reading
-	if buffered > 0 {
-		return nil
+	<-c.holding
+	defer func() { <-c.reading }()
+
+	c.setInterrupt(&c.idle, true)
+	_, err = c.in.Peek(1)
+	c.setInterrupt(&c.idle, false)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return m, false, nil
+	} else if err != nil {
+		return m, false, err
 	}
-	raw, err := c.conn.(syscall.Conn).SyscallConn()
-	if err != nil {
-		return err
+	return c.readFrames()
+}
+
+// setInterrupt changes one of the two conditions under which the reader is interrupted.
+func (c *Conn) setInterrupt(condition *bool, value bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	was := c.idle && c.wanted
+	*condition = value
+	// A connection that refuses a deadline is closed, which the reader sees.
+	if c.idle && c.wanted {
+		_ = c.conn.SetReadDeadline(time.Unix(1, 0))
+	} else if was {
+		_ = c.conn.SetReadDeadline(time.Time{})
 	}
-	return raw.Read(func(fd uintptr) bool {
-		for {
-			ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			if !errors.Is(err, unix.EINTR) {
-				return ready != 0
-			}
-		}
-	})
 }
 
 // readFrames reads one message, or one control frame between messages.
@@ -215,7 +225,11 @@ func (c *Conn) control(header ws.Header) error {
 // Hold calls f between messages, while nothing reads or writes the connection.
 // It gives f the bytes that were taken from the connection but not yet used.
 func (c *Conn) Hold(ctx context.Context, f func(conn net.Conn, unread []byte) error) error {
-	for _, lock := range []chan struct{}{c.reading, c.writing} {
+	for _, lock := range []chan struct{}{c.holding, c.reading, c.writing} {
+		if lock == c.reading {
+			c.setInterrupt(&c.wanted, true)
+			defer c.setInterrupt(&c.wanted, false)
+		}
 		select {
 		case lock <- struct{}{}:
 			defer func() { <-lock }()

@@ -1,0 +1,176 @@
+//go:build linux
+
+package machinetest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// Machine implements [machine.Machine].
+type Machine struct {
+	source *Source
+	pid    int
+	output vm.Output
+
+	life      context.Context
+	end       context.CancelCauseFunc
+	listener  *Listener
+	server    *http.Server
+	inherited net.Conn
+
+	mu sync.Mutex
+	saved
+	// player is who has acted on the machine, and busy counts the steps that are under way.
+	player           string
+	busy             int
+	paused, yielding bool
+}
+
+func newMachine(source *Source, pid int, from saved, output vm.Output) *Machine {
+	m := &Machine{source: source, pid: pid, saved: from, output: output, listener: Listen()}
+	m.life, m.end = context.WithCancelCause(context.Background())
+	m.server = &http.Server{Handler: m.routes()}
+	go m.server.Serve(m.listener) //nolint:errcheck // it ends with the listener
+	if from.Socket != "" {
+		var far net.Conn
+		m.inherited, far = Pipe()
+		go m.serveSocket(far, from.Socket, from.Attached)
+	}
+	return m
+}
+
+func (m *Machine) locked(do func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	do()
+}
+
+// Life implements [machine.Machine].
+func (m *Machine) Life() context.Context { return m.life }
+
+// WhileAlive implements [machine.Machine].
+func (m *Machine) WhileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(m.life, func() { cancel(context.Cause(m.life)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// Kill implements [machine.Machine].
+func (m *Machine) Kill(cause error) { m.end(cause) }
+
+// Close implements [machine.Machine].
+func (m *Machine) Close() error {
+	m.end(errors.New("the VM was destroyed"))
+	if m.inherited != nil {
+		_ = m.inherited.Close()
+	}
+	m.source.mu.Lock()
+	m.source.machines = slices.DeleteFunc(m.source.machines, func(other *Machine) bool { return other == m })
+	m.source.mu.Unlock()
+	return errors.Join(m.listener.Close(), m.server.Close())
+}
+
+func (m *Machine) operate(operation string) error {
+	if err := m.source.before(operation, m.pid); err != nil {
+		return err
+	}
+	return context.Cause(m.life)
+}
+
+// Dial implements [machine.Machine].
+func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
+	if err := m.operate("dial"); err != nil {
+		return nil, err
+	}
+	return m.listener.Dial(ctx)
+}
+
+// Inherited implements [machine.Machine].
+func (m *Machine) Inherited() net.Conn { return m.inherited }
+
+// Open implements [machine.Machine]. Every task echoes its input.
+func (m *Machine) Open(context.Context, agent.Task) (net.Conn, error) {
+	near, far := Pipe()
+	go io.Copy(far, far) //nolint:errcheck // it ends when the caller closes its end
+	return near, nil
+}
+
+// Flush implements [machine.Machine]. Output is never buffered.
+func (*Machine) Flush(context.Context) {}
+
+// Pause implements [machine.Machine].
+func (m *Machine) Pause(context.Context) error {
+	m.locked(func() { m.paused = true })
+	return m.operate("pause")
+}
+
+// Resume implements [machine.Machine].
+func (m *Machine) Resume(context.Context) error {
+	m.locked(func() { m.paused = false })
+	return m.operate("resume")
+}
+
+// Yield implements [machine.Machine].
+func (m *Machine) Yield(least bool) {
+	_ = m.operate("yield") // the real one cannot fail
+	m.locked(func() { m.yielding = least })
+}
+
+// Yielding reports that the machine has the lowest priority.
+func (m *Machine) Yielding() (yielding bool) {
+	m.locked(func() { yielding = m.yielding })
+	return yielding
+}
+
+// CheckRoom implements [machine.Machine]. A capture takes no disk.
+func (*Machine) CheckRoom(int) error { return nil }
+
+// Capture implements [machine.Machine].
+func (m *Machine) Capture(dir string, conn net.Conn) (time.Duration, error) {
+	began := time.Now()
+	if err := m.operate("capture"); err != nil {
+		return 0, err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.busy > 0 {
+		m.source.t.Errorf("machine %d was captured in the middle of a step", m.pid)
+	}
+	copied := m.saved
+	if conn == nil {
+		copied.Socket = ""
+	}
+	text, _ := json.Marshal(copied) // plain data cannot fail
+	return time.Since(began), os.WriteFile(filepath.Join(dir, savedFile), text, 0o600)
+}
+
+// PID implements [machine.Machine]. Machines are numbered from 1.
+func (m *Machine) PID() int { return m.pid }
+
+// DiskUse implements [machine.Machine].
+func (m *Machine) DiskUse() (bytes int64) {
+	m.locked(func() { bytes = BaseDisk + m.Written })
+	return bytes
+}
+
+// MemoryUse implements [machine.Machine].
+func (m *Machine) MemoryUse() (bytes int64) {
+	m.locked(func() { bytes = BaseMemory + m.Grown })
+	return bytes
+}

@@ -1,0 +1,183 @@
+//go:build linux
+
+// Package machinetest is a working fake of a pool's machines. Each runs a small
+// OpenEnv server in this process, and can be paused, killed, captured and cloned.
+// A test fails if the pool misuses one, or leaves one running.
+package machinetest
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// The sizes of a machine that has not grown.
+const (
+	BaseMemory = 32 << 20
+	BaseDisk   = 1 << 20
+)
+
+// Source implements [machine.Source]. Its fields are set before it is used.
+type Source struct {
+	// Memory and Disk are the host's bytes, of which the machines take their share.
+	Memory, Disk int64
+	Cold         bool
+	// AnswersNotifications has the servers answer JSON-RPC notifications, as OpenEnv's own does.
+	AnswersNotifications bool
+	// Before, if not nil, is called before "start", "restore", "pause", "resume", "dial",
+	// "capture" and "yield", with the machine's PID. It may sleep, panic or fail the operation.
+	Before func(operation string, pid int) error
+
+	t   testing.TB
+	dir func() string
+
+	mu       sync.Mutex
+	lastPID  int
+	machines []*Machine
+	kept     []postmortem.Episode
+}
+
+// NewSource returns a source on a large host.
+func NewSource(t testing.TB) *Source {
+	s := &Source{Memory: 1 << 40, Disk: 1 << 40, t: t, dir: sync.OnceValue(t.TempDir)}
+	t.Cleanup(func() {
+		for _, m := range s.Running() {
+			t.Errorf("machine %d was never closed", m.pid)
+			_ = m.Close()
+		}
+	})
+	return s
+}
+
+// Running returns the machines that have not been closed, oldest first.
+func (s *Source) Running() []*Machine {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.machines)
+}
+
+// Crash ends a machine as the death of its VMM would, if it still runs.
+func (s *Source) Crash(pid int) {
+	for _, m := range s.Running() {
+		if m.pid == pid {
+			m.Kill(errors.New("the VM stopped unexpectedly"))
+		}
+	}
+}
+
+// Kept returns the failed episodes that the pool has kept.
+func (s *Source) Kept() []postmortem.Episode {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.kept)
+}
+
+func (s *Source) before(operation string, pid int) error {
+	if s.Before == nil {
+		return nil
+	}
+	return s.Before(operation, pid)
+}
+
+func (s *Source) start(ctx context.Context, operation string, from saved, output vm.Output) (machine.Machine, error) {
+	s.mu.Lock()
+	s.lastPID++
+	pid := s.lastPID
+	s.mu.Unlock()
+	if err := s.before(operation, pid); err != nil {
+		return nil, err
+	} else if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	m := newMachine(s, pid, from, output)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.machines = append(s.machines, m)
+	return m, nil
+}
+
+// Info implements [machine.Source].
+func (s *Source) Info() machine.Info {
+	return machine.Info{Environment: "fake", VMM: "fake", Cold: s.Cold, GuestBytes: 128 << 20, Patience: time.Minute}
+}
+
+// First implements [machine.Source].
+func (s *Source) First(ctx context.Context, output vm.Output) (machine.Machine, error) {
+	return s.Next(ctx, output)
+}
+
+// Next implements [machine.Source].
+func (s *Source) Next(ctx context.Context, output vm.Output) (machine.Machine, error) {
+	return s.start(ctx, "start", saved{}, output)
+}
+
+// TempDir implements [machine.Source].
+func (s *Source) TempDir() (string, error) { return os.MkdirTemp(s.dir(), "fork-") }
+
+// saved is a captured machine.
+type saved struct {
+	State
+	// Socket is the path of the connection that was open, and Attached says that it did not own the environment.
+	Socket   string
+	Attached bool
+}
+
+const savedFile = "machine.json"
+
+func readSaved(dir string) (from saved, err error) {
+	text, err := os.ReadFile(filepath.Join(dir, savedFile))
+	if err == nil {
+		err = json.Unmarshal(text, &from)
+	}
+	return from, err
+}
+
+// Restore implements [machine.Source].
+func (s *Source) Restore(ctx context.Context, dir string, _ agent.Scope, output vm.Output) (machine.Machine, error) {
+	from, err := readSaved(dir)
+	if err != nil {
+		return nil, err
+	}
+	return s.start(ctx, "restore", from, output)
+}
+
+// ChangedBytes implements [machine.Source].
+func (*Source) ChangedBytes(dir string) (int64, error) {
+	from, err := readSaved(dir)
+	return from.Grown, err
+}
+
+// Keep implements [machine.Source].
+func (s *Source) Keep(_ machine.Machine, e postmortem.Episode, _ int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.kept = append(s.kept, e)
+	return nil
+}
+
+// FreeMemory implements [machine.Host].
+func (s *Source) FreeMemory() int64 { return s.left(s.Memory, (*Machine).MemoryUse) }
+
+// FreeDisk implements [machine.Host].
+func (s *Source) FreeDisk() (int64, bool) { return s.left(s.Disk, (*Machine).DiskUse), true }
+
+func (s *Source) left(total int64, use func(*Machine) int64) int64 {
+	for _, m := range s.Running() {
+		total -= use(m)
+	}
+	return max(total, 0)
+}
+
+// Descriptors implements [machine.Host].
+func (s *Source) Descriptors() (open, limit int) { return 8 * len(s.Running()), 1 << 20 }
