@@ -38,7 +38,7 @@ func items(ctx context.Context, withKept bool) (all []item, err error) {
 		if e.Unsaved != "" {
 			it.State = "logs only"
 		}
-		// A session that a reset has mended still has its id.
+		// A session that a reset has repaired still has its id.
 		if slices.ContainsFunc(all, func(other item) bool { return other.ID == e.ID }) {
 			it.ID = "failed-" + e.ID
 		}

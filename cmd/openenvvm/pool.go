@@ -26,6 +26,7 @@ type poolFlags struct {
 	keepFailed                              int
 	size, max                               int
 	queueTimeout, idleTimeout, drainTimeout time.Duration
+	stepTimeout                             time.Duration
 	fresh, token, quota                     string
 	quotaBytes                              int64
 	requireReset, noAuth                    bool
@@ -56,9 +57,10 @@ The first signal stops new sessions and lets the others finish. A second ends th
 	flags := cmd.Flags()
 	flags.IntVarP(&f.size, "size", "n", 8, "the `number` of VMs that stand by")
 	flags.IntVar(&f.max, "max", 0, "the largest `number` of sessions (default as many as memory allows)")
-	flags.DurationVar(&f.queueTimeout, "queue-timeout", 30*time.Second, "how long a session waits for a place in a full pool")
+	flags.DurationVar(&f.queueTimeout, "queue-timeout", 30*time.Second, "how long a session waits for a slot in a full pool")
 	flags.DurationVar(&f.idleTimeout, "idle-timeout", 30*time.Minute, "how long a session lasts with no sign of its client")
 	flags.DurationVar(&f.drainTimeout, "drain-timeout", time.Minute, "how long sessions may go on after a signal")
+	flags.DurationVar(&f.stepTimeout, "step-timeout", 0, "end an episode whose step or tool call takes longer than this (default no limit)")
 	flags.StringVar(&f.fresh, "fresh", "connection", "the `event` that brings a new VM: connection or reset")
 	flags.BoolVar(&f.requireReset, "require-reset", false, "refuse a step in a session that was never reset")
 	flags.StringVar(&f.quota, "checkpoint-quota", "10GiB", "the `size` that checkpoints may take on disk")
@@ -96,6 +98,8 @@ func (f *poolFlags) settle(cmd *cobra.Command) error {
 		return fmt.Errorf("--fresh is %q; write connection or reset", f.fresh)
 	case f.queueTimeout < 0 || f.drainTimeout < 0:
 		return errors.New("--queue-timeout and --drain-timeout cannot be negative")
+	case f.stepTimeout < 0:
+		return fmt.Errorf("--step-timeout is %v; give a time such as 5m, or 0 for no limit", f.stepTimeout)
 	case f.idleTimeout < time.Second:
 		return fmt.Errorf("--idle-timeout is %v; give 1s or more", f.idleTimeout)
 	case f.noAuth && f.token != "":

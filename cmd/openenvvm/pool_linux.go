@@ -15,6 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) error {
@@ -25,8 +26,8 @@ func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) 
 func servePool(ctx context.Context, s *service, f *poolFlags) error {
 	config := pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
-		FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, KeepFailed: f.keepFailed,
-		Output: s.output, Log: s.log,
+		Policy:     session.Policy{FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, StepTimeout: f.stepTimeout},
+		KeepFailed: f.keepFailed, Output: s.output, Log: s.log,
 	}
 	peers, err := joinCluster(s, f)
 	if err != nil {
@@ -62,6 +63,8 @@ func servePool(ctx context.Context, s *service, f *poolFlags) error {
 
 	if n := p.Status().Sessions; n > 0 {
 		s.log.Infof("Stopping; %d sessions have %v to finish. Press Ctrl-C again to end them now", n, f.drainTimeout)
+	} else if n := front.SharedRequests(); n > 0 {
+		s.log.Infof("Stopping; %d requests on the shared VM have %v to finish. Press Ctrl-C again to end them now", n, f.drainTimeout)
 	}
 	draining, cancel := context.WithTimeout(s.hurry, f.drainTimeout)
 	defer cancel()

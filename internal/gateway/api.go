@@ -4,7 +4,6 @@ package gateway
 
 import (
 	"bytes"
-	"cmp"
 	_ "embed"
 	"encoding/json"
 	"errors"
@@ -14,7 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 //go:embed openapi.json
@@ -25,9 +24,6 @@ const maxAPIBody = 64 << 10
 
 // endpoint returns what to answer with, or nothing for an empty body.
 type endpoint func(http.ResponseWriter, *http.Request) (any, error)
-
-// errAnswered is returned by an endpoint that has had a peer answer.
-var errAnswered = errors.New("a peer has answered")
 
 func (g *Gateway) newAPI() *http.ServeMux {
 	mux := http.NewServeMux()
@@ -46,16 +42,16 @@ func (g *Gateway) newAPI() *http.ServeMux {
 	}
 	handle("GET /_vm/openapi.json", http.StatusOK, func(http.ResponseWriter, *http.Request) (any, error) { return openAPI, nil })
 	handle("GET /_vm/status", http.StatusOK, func(http.ResponseWriter, *http.Request) (any, error) { return g.pool.Status(), nil })
-	mux.Handle("GET /_vm/metrics", promhttp.HandlerFor(g.pool.Metrics(), promhttp.HandlerOpts{}))
+	mux.Handle("GET /_vm/metrics", promhttp.HandlerFor(g.pool.Metrics.Gatherer(), promhttp.HandlerOpts{}))
 
 	handle("GET /_vm/sessions", http.StatusOK, func(_ http.ResponseWriter, r *http.Request) (any, error) {
 		return withPeers(g, r, "sessions", describeAll(r, g.pool.Sessions())), nil
 	})
 	handle("POST /_vm/sessions", http.StatusCreated, g.createSession)
-	handle("GET /_vm/sessions/{id}", http.StatusOK, g.ofSession(func(_ http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
+	handle("GET /_vm/sessions/{id}", http.StatusOK, g.ofSession(func(_ http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
 		return describe(r, s), nil
 	}))
-	handle("DELETE /_vm/sessions/{id}", http.StatusNoContent, g.ofSession(func(_ http.ResponseWriter, _ *http.Request, s *pool.Session) (any, error) {
+	handle("DELETE /_vm/sessions/{id}", http.StatusNoContent, g.ofSession(func(_ http.ResponseWriter, _ *http.Request, s *session.Session) (any, error) {
 		s.Close()
 		return nil, nil
 	}))
@@ -67,16 +63,24 @@ func (g *Gateway) newAPI() *http.ServeMux {
 }
 
 // ofSession looks up the session that the path names.
-func (g *Gateway) ofSession(answer func(http.ResponseWriter, *http.Request, *pool.Session) (any, error)) endpoint {
-	return func(w http.ResponseWriter, r *http.Request) (value any, err error) {
-		id := r.PathValue("id")
-		if originOf(r).offer && g.pool.Find(id) == nil {
-			return nil, unknownSession(id)
+func (g *Gateway) ofSession(answer func(http.ResponseWriter, *http.Request, *session.Session) (any, error)) endpoint {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		s, err := g.router.find(w, r, r.PathValue("id"), nil)
+		if err != nil {
+			return nil, err
 		}
-		err = errAnswered
-		failure := g.withSession(w, r, id, nil, func(s *pool.Session) { value, err = answer(w, r, s) })
-		return value, cmp.Or(failure, err)
+		return answer(w, r, s)
 	}
+}
+
+// withPeers adds to a list under key what the other pools have on the same route.
+func withPeers[T any](g *Gateway, r *http.Request, key string, own []T) map[string][]T {
+	for _, answer := range g.router.gather(r) {
+		var theirs map[string][]T
+		_ = json.Unmarshal(answer, &theirs) // a peer that is leaving may break off
+		own = append(own, theirs[key]...)
+	}
+	return map[string][]T{key: own}
 }
 
 func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, error) {
@@ -88,16 +92,18 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 	if err != nil {
 		return nil, err
 	}
-	s := g.pool.NewSession(pool.ByURL)
-	switch {
-	case request.Checkpoint != nil:
-		if err = g.passToHolder(w, r, *request.Checkpoint, body); err == nil {
-			err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
+	var s *session.Session
+	if request.Checkpoint == nil {
+		if s, err = g.router.create(w, r, session.ByURL, body); err != nil {
+			return nil, err
 		}
-	case g.placeOrPass(w, r, s, body):
-		return nil, errAnswered
-	default:
 		err = s.Start(r.Context())
+	} else {
+		if err := g.router.findCheckpoint(w, r, *request.Checkpoint, body); err != nil {
+			return nil, err
+		}
+		s = g.pool.NewSession(session.ByURL)
+		err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
 	}
 	if err != nil {
 		s.Close()
@@ -126,12 +132,12 @@ func badRequest(format string, args ...any) error {
 }
 
 type sessionView struct {
-	pool.Description
+	session.Description
 	URL string `json:"url"`
 }
 
 // describe gives the session's URL as this client reaches the pool.
-func describe(r *http.Request, s *pool.Session) sessionView {
+func describe(r *http.Request, s *session.Session) sessionView {
 	base := url.URL{Scheme: "http", Host: r.Host, Path: sessionPrefix + s.ID}
 	if r.Header.Get("X-Forwarded-Proto") == "https" {
 		base.Scheme = "https"
@@ -139,7 +145,7 @@ func describe(r *http.Request, s *pool.Session) sessionView {
 	return sessionView{s.Describe(), base.String()}
 }
 
-func describeAll(r *http.Request, sessions []*pool.Session) []sessionView {
+func describeAll(r *http.Request, sessions []*session.Session) []sessionView {
 	views := []sessionView{}
 	for _, s := range sessions {
 		views = append(views, describe(r, s))

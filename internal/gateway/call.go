@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // toolCall is a JSON-RPC request that came over HTTP.
@@ -19,7 +19,7 @@ type toolCall struct {
 
 // serveCall answers POST /mcp, below the URL of s if that is not nil. As in
 // OpenEnv, errors come with status 200.
-func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *pool.Session) {
+func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *session.Session) {
 	body, err := g.readBody(w, r, MaxMessage)
 	if err != nil {
 		writeError(w, err)
@@ -32,14 +32,18 @@ func (g *Gateway) serveCall(w http.ResponseWriter, r *http.Request, s *pool.Sess
 		return
 	}
 	var refusal *apiError
-	if err := g.withSession(w, r, id, body, func(s *pool.Session) { g.answerCall(w, r, s, call, false) }); errors.As(err, &refusal) {
+	switch s, err := g.router.find(w, r, id, body); {
+	case err == nil:
+		g.answerCall(w, r, s, call, false)
+	case errors.Is(err, errAnswered):
+	case errors.As(err, &refusal):
 		writeJSON(w, http.StatusOK, call.Failure(openenv.RPCInvalidParams, refusal.message, nil))
-	} else if err != nil {
+	default:
 		call.fail(w, err)
 	}
 }
 
-func (g *Gateway) answerCall(w http.ResponseWriter, r *http.Request, s *pool.Session, call *toolCall, underURL bool) {
+func (g *Gateway) answerCall(w http.ResponseWriter, r *http.Request, s *session.Session, call *toolCall, underURL bool) {
 	id := call.Params.SessionID
 	switch {
 	case call.Method == openenv.MethodCreate:
@@ -48,27 +52,36 @@ func (g *Gateway) answerCall(w http.ResponseWriter, r *http.Request, s *pool.Ses
 		g.proxy(w, r, s, call)
 	case call.Method == openenv.MethodClose:
 		// A session with a URL of its own lasts until it is deleted.
-		if !underURL && s.Kind == pool.ByMCP {
+		if !underURL && s.Kind == session.ByMCP {
 			s.Close()
 		}
 		writeJSON(w, http.StatusOK, call.Result(openenv.Object{"session_id": id, "closed": true}))
 	default:
-		if reply, err := s.CallOverSocket(r.Context(), call.body); err != nil {
-			call.fail(w, err)
-		} else if reply != nil {
-			writeJSON(w, http.StatusOK, json.RawMessage(reply))
-		} else {
-			g.proxy(w, r, s, call)
-		}
+		g.callSession(w, r, s, call)
 	}
 }
 
-func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *pool.Session, call *toolCall) {
+func (g *Gateway) callSession(w http.ResponseWriter, r *http.Request, s *session.Session, call *toolCall) {
+	switch reply, sent, err := s.CallOverSocket(r.Context(), call.body); {
+	case err != nil:
+		call.fail(w, err)
+	case !sent:
+		g.proxy(w, r, s, call)
+	case reply == nil:
+		w.WriteHeader(http.StatusAccepted) // as MCP answers a notification
+	default:
+		writeJSON(w, http.StatusOK, json.RawMessage(reply))
+	}
+}
+
+func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *session.Session, call *toolCall) {
 	var err error
 	owned := s == nil
 	if owned {
-		s = g.pool.NewSession(pool.ByMCP)
-		if g.placeOrPass(w, r, s, call.body) {
+		if s, err = g.router.create(w, r, session.ByMCP, call.body); errors.Is(err, errAnswered) {
+			return
+		} else if err != nil {
+			writeError(w, err)
 			return
 		}
 		err = s.Start(r.Context())
@@ -94,5 +107,5 @@ func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *pool
 }
 
 func (c *toolCall) fail(w http.ResponseWriter, err error) {
-	writeJSON(w, http.StatusOK, json.RawMessage(pool.ErrorReply("/mcp", c.Call, err)))
+	writeJSON(w, http.StatusOK, json.RawMessage(session.ErrorReply(openenv.PathMCP, c.Call, err)))
 }

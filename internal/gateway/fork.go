@@ -9,13 +9,13 @@ import (
 	"unicode/utf8"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // maxLabel keeps a checkpoint's label fit for a listing.
 const maxLabel = 200
 
-func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
+func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
 	request := struct {
 		Count  int
 		Reseed bool
@@ -30,7 +30,7 @@ func (g *Gateway) fork(w http.ResponseWriter, r *http.Request, s *pool.Session) 
 	return openenv.Object{"sessions": describeAll(r, children)}, err
 }
 
-func (g *Gateway) createCheckpoint(w http.ResponseWriter, r *http.Request, s *pool.Session) (any, error) {
+func (g *Gateway) createCheckpoint(w http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
 	var request struct{ Label string }
 	if _, err := g.decode(w, r, &request); err != nil {
 		return nil, err
@@ -46,7 +46,7 @@ func (g *Gateway) listCheckpoints(_ http.ResponseWriter, r *http.Request) (any, 
 }
 
 func (g *Gateway) deleteCheckpoint(w http.ResponseWriter, r *http.Request) (any, error) {
-	if err := g.passToHolder(w, r, r.PathValue("id"), nil); err != nil {
+	if err := g.router.findCheckpoint(w, r, r.PathValue("id"), nil); err != nil {
 		return nil, err
 	}
 	return nil, g.pool.Checkpoints.Delete(r.Context(), r.PathValue("id"))

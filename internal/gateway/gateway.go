@@ -11,9 +11,8 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -21,6 +20,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // Limits on what a client may send. They are above OpenEnv's own.
@@ -51,28 +51,42 @@ type Config struct {
 type Gateway struct {
 	config Config
 	pool   *pool.Pool
+	router router
 	api    *http.ServeMux
 	server *http.Server
 	// sockets counts the connections that the HTTP server no longer knows of.
-	sockets sync.WaitGroup
-	// passed counts what a drain must wait for beside the sessions.
-	passed atomic.Int64
-
+	sockets   busy
 	sharedUse sharedUse
 }
 
 // New returns a gateway to p. The caller closes it, after the pool.
 func New(p *pool.Pool, config Config) *Gateway {
-	g := &Gateway{config: config, pool: p}
+	g := &Gateway{config: config, pool: p, router: localRouter{p}}
+	if config.Cluster != nil {
+		g.router = &clusterRouter{pool: p, cluster: config.Cluster, stall: config.StallTimeout}
+	}
 	g.api = g.newAPI()
 	g.server = &http.Server{
 		Handler: g, MaxHeaderBytes: MaxHeaders, ReadHeaderTimeout: headerTimeout, IdleTimeout: 2 * time.Minute,
-		ErrorLog: log.New(io.Discard, "", 0),
+		ErrorLog: log.New(panicLog{config.Log}, "", 0),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 	}
 	return g
+}
+
+// silentLog is for a proxy, whose errors go to its client.
+var silentLog = log.New(io.Discard, "", 0)
+
+// panicLog passes on the HTTP server's reports of a panic. The rest are of clients' mistakes.
+type panicLog struct{ logrus.FieldLogger }
+
+func (l panicLog) Write(report []byte) (int, error) {
+	if text := string(report); strings.HasPrefix(text, "http: panic") {
+		l.Error(text)
+	}
+	return len(report), nil
 }
 
 // Serve answers on listener until the gateway is closed.
@@ -89,11 +103,7 @@ func (g *Gateway) Close(ctx context.Context) {
 	defer cancel()
 	_ = g.server.Shutdown(ctx)
 	_ = g.server.Close()
-	go func() {
-		g.sockets.Wait()
-		cancel()
-	}()
-	<-ctx.Done()
+	g.sockets.wait(ctx)
 }
 
 // ServeHTTP implements [http.Handler].
@@ -108,14 +118,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// The mux is kept from the server's routes, as it would clean their paths.
 	if rest, ok := strings.CutPrefix(r.URL.Path, sessionPrefix); ok {
 		id, _, _ := strings.Cut(rest, "/")
-		inner := below(r, sessionPrefix+id)
-		if isEpisodeSocket(inner) {
-			g.serveSocket(w, r, inner.URL.Path, id)
-		} else if err := g.withSession(w, r, id, nil, func(s *pool.Session) { g.route(w, inner, s) }); err != nil && isSocket(r) {
-			g.refuseSocket(w, r, inner.URL.Path, err)
-		} else if err != nil {
-			writeError(w, err)
-		}
+		g.serveBelowSession(w, r, id)
 	} else if isEpisodeSocket(r) {
 		g.serveSocket(w, r, r.URL.Path, r.URL.Query().Get("session_id"))
 	} else if r.URL.Path == "/_vm" || strings.HasPrefix(r.URL.Path, "/_vm/") {
@@ -125,8 +128,25 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+func (g *Gateway) serveBelowSession(w http.ResponseWriter, r *http.Request, id string) {
+	inner := below(r, sessionPrefix+id)
+	if isEpisodeSocket(inner) {
+		g.serveSocket(w, r, inner.URL.Path, id)
+		return
+	}
+	switch s, err := g.router.find(w, r, id, nil); {
+	case err == nil:
+		g.route(w, inner, s)
+	case errors.Is(err, errAnswered):
+	case isSocket(r):
+		g.refuseSocket(w, r, inner.URL.Path, err)
+	default:
+		writeError(w, err)
+	}
+}
+
 // route serves one of the environment's routes, below the URL of s if that is not nil.
-func (g *Gateway) route(w http.ResponseWriter, r *http.Request, s *pool.Session) {
+func (g *Gateway) route(w http.ResponseWriter, r *http.Request, s *session.Session) {
 	if r.Method == http.MethodPost && r.URL.Path == "/mcp" {
 		g.serveCall(w, r, s)
 	} else {
@@ -146,7 +166,7 @@ func below(r *http.Request, prefix string) *http.Request {
 func isSocket(r *http.Request) bool { return strings.EqualFold(r.Header.Get("Upgrade"), "websocket") }
 
 func isEpisodeSocket(r *http.Request) bool {
-	return isSocket(r) && (r.URL.Path == "/ws" || r.URL.Path == "/mcp")
+	return isSocket(r) && slices.Contains([]string{openenv.PathWS, openenv.PathMCP, openenv.PathHarness}, r.URL.Path)
 }
 
 func (g *Gateway) health(w http.ResponseWriter) {

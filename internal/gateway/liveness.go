@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"net"
 	"time"
 
@@ -15,6 +16,10 @@ import (
 // client that has been silent for the whole stall time-out.
 const (
 	checkInterval = 10 * time.Second
+	// backlogInterval is how often a client is checked while its messages are not being read.
+	backlogInterval = time.Second
+	// pingPatience is how long the WebSocket library allows for writing a ping.
+	pingPatience = 5 * time.Second
 	// unreachableAfter matches what the listener's keep-alive probes take.
 	unreachableAfter = time.Minute
 )
@@ -46,11 +51,12 @@ func (c *client) watch(ctx context.Context) {
 	}
 }
 
-// ping does not wait for long, since the pong is noted whenever it comes.
-func (c *client) ping(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, checkInterval)
+// ping reports whether it could be sent. It does not wait for long, since the pong is noted whenever it comes.
+func (c *client) ping(ctx context.Context) (sent bool) {
+	ctx, cancel := context.WithTimeout(ctx, pingPatience)
 	defer cancel()
-	_ = c.conn.Ping(ctx)
+	err := c.conn.Ping(ctx)
+	return err == nil || errors.Is(err, context.DeadlineExceeded)
 }
 
 // isUnreachable covers what keep-alive does not: data that is being sent again

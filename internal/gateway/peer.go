@@ -3,220 +3,152 @@
 package gateway
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"net/http/httputil"
 	"net/netip"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
-
-// offerHeader, from a peer, asks only for what the pool has now: a free place, or a session of its own.
-const offerHeader = "Openenvvm-Offer"
 
 const (
-	// maxOffers bounds the peers that are asked for a place, and askTimeout a question to one.
-	maxOffers  = 16
-	askTimeout = 5 * time.Second
+	// maxOffers bounds the peers that are asked for a slot.
+	maxOffers = 16
+	// linger is how long a Service may go on sending new clients to a pool that is draining.
+	linger = 5 * time.Second
 )
 
-// errNoPlace declines a peer's offer.
-var errNoPlace = &apiError{http.StatusMisdirectedRequest, "capacity", "this pool has no place"}
+// errNoSlot declines a peer's offer.
+var errNoSlot = &apiError{http.StatusMisdirectedRequest, "capacity", "this pool has no slot"}
 
-// origin is what a request's peer headers said. They are taken off, so that no guest sees them.
-type origin struct{ peer, offer bool }
-
-type originKey struct{}
-
-func originOf(r *http.Request) origin {
-	from, _ := r.Context().Value(originKey{}).(origin)
-	return from
+// clusterRouter is the router of a pool that shares its URL with peers.
+type clusterRouter struct {
+	pool    *pool.Pool
+	cluster *cluster.Cluster
+	stall   time.Duration
+	// passing counts the requests and the sockets that may go to a peer.
+	passing busy
 }
 
-func (g *Gateway) identify(r *http.Request) *http.Request {
-	c, proof, offer := g.config.Cluster, r.Header.Get(cluster.ProofHeader), r.Header.Get(offerHeader)
-	r.Header.Del(cluster.ProofHeader)
-	r.Header.Del(offerHeader)
-	if c == nil || !c.IsProof(proof) {
-		return r
+func (c *clusterRouter) open(r *http.Request, path, id string) (stream, error) {
+	s := newClusterStream(c, r, path, id)
+	if err := s.connect(); err != nil {
+		s.close()
+		return nil, err
 	}
-	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: offer != ""}))
+	return s, nil
 }
 
-// locate returns the session with an id, or else the peer that has it. If its pool
-// has gone, this one takes it over with no VM, so that a reset can mend it.
-// ownerIsDown says that the owner has just refused a connection.
-func (g *Gateway) locate(ctx context.Context, id string, ownerIsDown bool) (*pool.Session, netip.AddrPort, error) {
-	c, nobody := g.config.Cluster, netip.AddrPort{}
-	if s := g.pool.Find(id); s != nil {
-		return s, nobody, nil
+func (c *clusterRouter) find(w http.ResponseWriter, r *http.Request, id string, body []byte) (*session.Session, error) {
+	if originOf(r).offer {
+		return localRouter{c.pool}.find(w, r, id, body)
 	}
-	owner, named := cluster.Owner(id)
-	if c == nil || !named || strings.HasSuffix(id, c.Suffix) {
-		return nil, nobody, unknownSession(id)
-	}
-	if !ownerIsDown && c.Has(owner, false) {
-		return nil, owner, nil
-	}
-	for peer := range g.askAll(ctx, "localhost", "/_vm/sessions/"+id) {
-		return nil, peer, nil
-	}
-	s, err := g.pool.Adopt(ctx, id)
-	return s, nobody, err
-}
-
-// withSession calls serve if this pool has the session, and otherwise passes the
-// request to the one that does. body is the request's, if that has been read.
-func (g *Gateway) withSession(w http.ResponseWriter, r *http.Request, id string, body []byte, serve func(*pool.Session)) error {
-	s, peer, err := g.locate(r.Context(), id, false)
-	if peer.IsValid() {
-		if err = g.forward(w, r, peer, body, false); !g.isGone(peer, err) {
-			return err
+	for ownerIsDown := false; ; ownerIsDown = true {
+		s, peer, err := c.locate(r.Context(), id, ownerIsDown)
+		if !peer.IsValid() {
+			return s, err
 		}
-		if s, peer, err = g.locate(r.Context(), id, true); peer.IsValid() {
-			return g.forward(w, r, peer, body, false)
+		if err = c.forward(w, r, peer, body, false); ownerIsDown || !c.isGone(peer, err) {
+			return nil, err
 		}
 	}
-	if err == nil {
-		serve(s)
-	}
-	return err
 }
 
-// isGone tells a pool that has ended from one that cannot be reached for now, which may still have its sessions.
-func (g *Gateway) isGone(peer netip.AddrPort, err error) bool {
-	return cluster.NeverConnected(err) && (errors.Is(err, syscall.ECONNREFUSED) || !g.config.Cluster.Has(peer, true))
-}
-
-// forward passes a request to a peer. If it returns an error, it has not answered.
-func (g *Gateway) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer bool) (failure error) {
-	defer g.passing()()
-	stream := g.newStream(w, r)
-	defer stream.done()
-	r = r.Clone(r.Context())
-	if body != nil {
-		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	} else {
-		r.Body = io.NopCloser(http.MaxBytesReader(w, stream, MaxBody)) // it may yet go elsewhere
-		_ = stream.control.EnableFullDuplex()
-	}
-	if offer {
-		r.Header.Set(offerHeader, "1")
-	}
-	(&httputil.ReverseProxy{
-		Transport: g.config.Cluster.To(peer), Rewrite: keepAsSent, ErrorLog: g.server.ErrorLog,
-		ModifyResponse: func(response *http.Response) error {
-			if offer && response.StatusCode == errNoPlace.status {
-				return errNoPlace
-			}
-			return nil
-		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = lostPeer(err) },
-	}).ServeHTTP(stream, r)
-	return failure
-}
-
-func lostPeer(err error) error {
-	return &pool.LostError{Cause: fmt.Errorf("the pool that has the session does not answer: %w", err)}
-}
-
-// place gives a new session a place in this pool, or else has offer try those of
-// the peers. It reports whether one of them took it; if none did, it will queue here.
-func (g *Gateway) place(r *http.Request, s *pool.Session, offer func(peer netip.AddrPort) error) (elsewhere bool, err error) {
-	switch from := originOf(r); {
-	case g.config.Cluster == nil || s.TakePlace():
-		return false, nil
-	case from.offer:
-		return false, errNoPlace
-	case from.peer:
-		return false, nil
-	}
-	return g.offerToPeers(offer), nil
-}
-
-// placeOrPass is place for a request over HTTP. If it reports true, it has answered and closed the session.
-func (g *Gateway) placeOrPass(w http.ResponseWriter, r *http.Request, s *pool.Session, body []byte) (answered bool) {
-	elsewhere, err := g.place(r, s, func(peer netip.AddrPort) error { return g.forward(w, r, peer, body, true) })
+func (c *clusterRouter) create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error) {
+	s := c.pool.NewSession(kind)
+	err := c.place(r, s, func(peer netip.AddrPort) bool { return errors.Is(c.forward(w, r, peer, body, true), errAnswered) })
 	if err != nil {
-		writeError(w, err)
-	}
-	if answered = elsewhere || err != nil; answered {
 		s.Close()
+		return nil, err
 	}
-	return answered
+	return s, nil
 }
 
-func (g *Gateway) offerToPeers(offer func(peer netip.AddrPort) error) (taken bool) {
-	offers := 0
-	for _, peer := range g.config.Cluster.Peers() {
-		if peer.Ready && offers < maxOffers {
-			if offers++; offer(peer.Address) == nil {
-				return true
-			}
-		}
+func (c *clusterRouter) findCheckpoint(w http.ResponseWriter, r *http.Request, id string, body []byte) error {
+	holder, named := cluster.Owner(id)
+	if originOf(r).peer || !named || !c.cluster.Has(holder, false) {
+		return nil
 	}
-	return false
+	return c.forward(w, r, holder, body, false)
 }
 
-// askAll sends a GET to every peer, and returns the answers of those that have the thing.
-func (g *Gateway) askAll(ctx context.Context, host, path string) map[netip.AddrPort]json.RawMessage {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	answers := map[netip.AddrPort]json.RawMessage{}
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	for _, peer := range g.config.Cluster.Peers() {
-		asking.Go(func() {
-			request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://peer"+path, nil)
-			if err != nil {
-				return
-			}
-			request.Host = host
-			request.Header.Set(offerHeader, "1")
-			response, err := g.config.Cluster.To(peer.Address).RoundTrip(request)
-			if err != nil {
-				return
-			}
-			defer response.Body.Close()
-			if answer, err := io.ReadAll(response.Body); err == nil && response.StatusCode == http.StatusOK {
-				mu.Lock()
-				defer mu.Unlock()
-				answers[peer.Address] = answer
-			}
-		})
+func (c *clusterRouter) gather(r *http.Request) (answers []json.RawMessage) {
+	if originOf(r).peer {
+		return nil
 	}
-	asking.Wait()
+	for _, answer := range c.askAll(r.Context(), r.Host, r.URL.Path) {
+		answers = append(answers, answer)
+	}
 	return answers
 }
 
-// withPeers adds to a list under key what the peers have on the same route.
-func withPeers[T any](g *Gateway, r *http.Request, key string, own []T) map[string][]T {
-	if g.config.Cluster != nil && !originOf(r).peer {
-		for _, answer := range g.askAll(r.Context(), r.Host, r.URL.Path) {
-			var theirs map[string][]T
-			_ = json.Unmarshal(answer, &theirs) // a peer that is leaving may break off
-			own = append(own, theirs[key]...)
-		}
+func (c *clusterRouter) drain(ctx context.Context) {
+	lingered := time.After(linger)
+	c.pool.Drain(ctx)
+	select {
+	case <-lingered:
+	case <-ctx.Done():
 	}
-	return map[string][]T{key: own}
+	c.passing.wait(ctx)
 }
 
-// passToHolder has the peer that holds a checkpoint answer. It returns nil if that is for this pool to do.
-func (g *Gateway) passToHolder(w http.ResponseWriter, r *http.Request, checkpoint string, body []byte) error {
-	holder, named := cluster.Owner(checkpoint)
-	if g.config.Cluster == nil || originOf(r).peer || !named || !g.config.Cluster.Has(holder, false) {
-		return nil
+// locate returns the session with an id, or else the peer that has it. If its pool
+// has gone, this one takes it over with no VM, so that a reset can repair it.
+// ownerIsDown says that the owner has just refused a connection.
+func (c *clusterRouter) locate(ctx context.Context, id string, ownerIsDown bool) (*session.Session, netip.AddrPort, error) {
+	var nobody netip.AddrPort
+	if s := c.pool.Find(id); s != nil {
+		return s, nobody, nil
 	}
-	return cmp.Or(g.forward(w, r, holder, body, false), errAnswered)
+	owner, named := cluster.Owner(id)
+	if !named || strings.HasSuffix(id, c.cluster.Suffix) {
+		return nil, nobody, unknownSession(id)
+	}
+	if !ownerIsDown && c.cluster.Has(owner, false) {
+		return nil, owner, nil
+	}
+	for peer := range c.askAll(ctx, "localhost", "/_vm/sessions/"+id) {
+		return nil, peer, nil
+	}
+	s, err := c.pool.Adopt(ctx, id)
+	return s, nobody, err
+}
+
+// isGone tells a pool that has ended from one that cannot be reached for now, which may still have its sessions.
+func (c *clusterRouter) isGone(peer netip.AddrPort, err error) bool {
+	return cluster.NeverConnected(err) && (errors.Is(err, syscall.ECONNREFUSED) || !c.cluster.Has(peer, true))
+}
+
+// place gives a new session a slot in this pool, or else offers it to the peers. It
+// returns errAnswered if one of them took it, and nil if it is to start or queue here.
+func (c *clusterRouter) place(r *http.Request, s *session.Session, offer func(netip.AddrPort) (taken bool)) error {
+	switch from := originOf(r); {
+	case c.pool.TryAdmit(s):
+		return nil
+	case from.offer:
+		return errNoSlot
+	case !from.peer && c.offerToPeers(offer):
+		return errAnswered
+	}
+	return nil
+}
+
+func (c *clusterRouter) offerToPeers(offer func(netip.AddrPort) (taken bool)) (taken bool) {
+	offers := 0
+	for _, peer := range c.cluster.Peers() {
+		if !peer.Ready || offers == maxOffers {
+			continue
+		}
+		offers++
+		if offer(peer.Address) {
+			return true
+		}
+	}
+	return false
 }

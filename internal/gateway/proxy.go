@@ -4,8 +4,6 @@ package gateway
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,16 +15,17 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // proxy passes a request to the VM of s, or to the shared VM if s is nil. If
 // call is not nil, it holds the body.
-func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *pool.Session, call *toolCall) {
+func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *session.Session, call *toolCall) {
 	route, prefix := r.Method+" "+r.URL.Path, ""
 	if s == nil {
 		s = g.pool.Shared()
 		g.noteSharedUse(route)
+		defer g.sharedUse.requests.begin()()
 	} else {
 		prefix = sessionPrefix + s.ID
 	}
@@ -34,7 +33,8 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *pool.Session,
 	if call != nil {
 		fail = call.fail
 	}
-	visit, err := s.Visit(r.Context(), route)
+	purpose := purposeOf(r, call)
+	visit, err := s.Visit(r.Context(), purpose)
 	if err != nil {
 		fail(w, err)
 		return
@@ -42,11 +42,11 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *pool.Session,
 	defer visit.Close()
 
 	r = r.WithContext(visit.Context)
-	stream := g.newStream(w, r)
-	defer stream.done()
+	transfer := newTransfer(w, r, g.config.StallTimeout)
+	defer transfer.done()
 	if call == nil {
-		r.Body = http.MaxBytesReader(w, stream, MaxBody)
-		_ = stream.control.EnableFullDuplex()
+		r.Body = http.MaxBytesReader(w, transfer, MaxBody)
+		_ = transfer.control.EnableFullDuplex()
 	} else {
 		body := call.body
 		if call.Params.SessionID == s.ID && visit.ToolsID != "" {
@@ -56,25 +56,58 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *pool.Session,
 	}
 	began := time.Now()
 	(&httputil.ReverseProxy{
-		Transport: visit.Transport, Rewrite: keepAsSent, ErrorLog: g.server.ErrorLog,
+		Transport: visit.Transport, Rewrite: keepAsSent, ErrorLog: silentLog,
 		ModifyResponse: func(response *http.Response) error {
-			visit.Answered()
+			if purpose == session.Read || purpose == session.Write {
+				visit.Answered()
+			} else {
+				response.Body = &stepBody{response.Body, visit.Answered}
+			}
 			if response.StatusCode >= http.StatusInternalServerError {
 				visit.Failed(fmt.Errorf("%.200s gave status %d", route, response.StatusCode))
 			}
-			if route == "POST /step" || call != nil && call.Method == "tools/call" {
-				g.pool.ObserveStep(time.Since(began))
+			if purpose == session.Step || purpose == session.ToolCall {
+				g.pool.Metrics.Step.Observe(time.Since(began).Seconds())
 			}
 			keepBelow(prefix, r.Host, response.Header)
 			return nil
 		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if cause := context.Cause(visit.Context); cause != nil && !errors.Is(cause, context.Canceled) {
-				err = &pool.LostError{Cause: cause}
-			}
-			fail(w, err)
-		},
-	}).ServeHTTP(stream, r)
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, visit.Explain(err)) },
+	}).ServeHTTP(transfer, r)
+}
+
+func purposeOf(r *http.Request, call *toolCall) session.Purpose {
+	switch {
+	case r.Method == http.MethodGet || r.Method == http.MethodHead:
+		return session.Read
+	case call != nil && call.Method == openenv.MethodCallTool:
+		return session.ToolCall
+	case r.Method == http.MethodPost && r.URL.Path == "/reset":
+		return session.Reset
+	case r.Method == http.MethodPost && r.URL.Path == "/step":
+		return session.Step
+	}
+	return session.Write
+}
+
+// stepBody is the response to a step, which may begin with reports of progress. The step is over only at its end.
+type stepBody struct {
+	io.ReadCloser
+	answered func()
+}
+
+func (b *stepBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.answered()
+	}
+	return n, err
+}
+
+// Close waits for the end even if the client has left.
+func (b *stepBody) Close() error {
+	_, _ = io.Copy(io.Discard, b)
+	return b.ReadCloser.Close()
 }
 
 // keepAsSent undoes what a reverse proxy tidies away.
@@ -100,6 +133,7 @@ func keepBelow(prefix, host string, header http.Header) {
 type sharedUse struct {
 	reset, stepped atomic.Bool
 	warning        sync.Once
+	requests       busy
 }
 
 func (g *Gateway) noteSharedUse(route string) {

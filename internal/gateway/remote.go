@@ -14,7 +14,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/openenv/socket"
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // maxPipelined bounds the requests that are on their way to a peer. More wait.
@@ -23,16 +23,15 @@ const maxPipelined = 64
 // remote joins a client's socket to a session of a peer. It passes whole messages,
 // so that the client's socket can outlast the peer.
 type remote struct {
-	gateway *Gateway
+	router  *clusterRouter
 	request *http.Request
-	// id is that of a session which outlasts its sockets, or else empty. path is "/ws" or "/mcp".
+	// id is that of a session which outlasts its sockets, or else empty.
 	id, path string
 
 	conn    *websocket.Conn
 	session string
 	events  chan remoteEvent
-	// unanswered are the requests that the peer has yet to answer.
-	unanswered []socket.Message
+	rhythm  *rhythm
 	// lost, if set, is the answer to every request before the next reset.
 	lost error
 }
@@ -51,7 +50,7 @@ func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer bool) erro
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	conn, response, err := websocket.Dial(ctx, "ws://peer"+m.request.URL.RequestURI(), &websocket.DialOptions{ //nolint:bodyclose // the library closes it
-		HTTPClient: &http.Client{Transport: m.gateway.config.Cluster.To(peer)}, HTTPHeader: header, Host: m.request.Host, Subprotocols: subprotocols(m.request),
+		HTTPClient: &http.Client{Transport: m.router.cluster.To(peer)}, HTTPHeader: header, Host: m.request.Host, Subprotocols: subprotocols(m.request),
 	})
 	if err != nil {
 		return err
@@ -71,23 +70,25 @@ func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer bool) erro
 	return nil
 }
 
-func (m *remote) offer(peer netip.AddrPort) error { return m.dial(m.request.Context(), peer, true) }
+func (m *remote) offer(peer netip.AddrPort) (taken bool) {
+	return m.dial(m.request.Context(), peer, true) == nil
+}
 
-// connect reaches the session wherever it is now, or starts one wherever there is a place. That may be this pool.
+// connect reaches the session wherever it is now, or starts one wherever there is a slot. That may be this pool.
 func (m *remote) connect(ctx context.Context) (err error) {
-	g, self := m.gateway, m.gateway.config.Cluster.Self
+	c, self := m.router, m.router.cluster.Self
 	if m.id == "" {
-		if m.offer(self) == nil || g.offerToPeers(m.offer) {
+		if m.offer(self) || c.offerToPeers(m.offer) {
 			return nil
 		}
 		// It queues at a pool that will still be there.
-		if g.isLeaving() && g.offerToPeers(func(peer netip.AddrPort) error { return m.dial(ctx, peer, false) }) {
+		if c.pool.Draining() && c.offerToPeers(func(peer netip.AddrPort) bool { return m.dial(ctx, peer, false) == nil }) {
 			return nil
 		}
 		return m.dial(ctx, self, false)
 	}
 	for _, ownerIsDown := range []bool{false, true} {
-		_, peer, failure := g.locate(ctx, m.id, ownerIsDown)
+		_, peer, failure := c.locate(ctx, m.id, ownerIsDown)
 		if failure != nil {
 			return failure
 		} else if !peer.IsValid() {
@@ -95,7 +96,7 @@ func (m *remote) connect(ctx context.Context) (err error) {
 		}
 		if err = m.dial(ctx, peer, false); err == nil {
 			return nil
-		} else if !g.isGone(peer, err) {
+		} else if !c.isGone(peer, err) {
 			break
 		}
 	}
@@ -111,19 +112,19 @@ func (m *remote) hangUp() {
 	}
 }
 
-// serve returns why the client's socket is to be closed. Any first requests have been counted by the client's rhythm.
-func (m *remote) serve(ctx context.Context, c *client, requests <-chan socket.Message, first ...socket.Message) (err error) {
+// serve returns why the client's socket is to be closed. Any first requests have been noted by the rhythm.
+func (m *remote) serve(ctx context.Context, c *client, first ...socket.Message) (err error) {
 	defer m.hangUp()
 	for err = m.send(ctx, c, first...); err == nil; {
-		incoming := requests
-		if len(m.unanswered) >= maxPipelined {
+		incoming := c.requests
+		if len(m.rhythm.unanswered()) >= maxPipelined {
 			incoming = nil
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case request := <-incoming:
-			if c.rhythm.sent(request) {
+			if m.rhythm.sent(request) {
 				m.lost = nil
 			}
 			err = m.send(ctx, c, request)
@@ -132,12 +133,9 @@ func (m *remote) serve(ctx context.Context, c *client, requests <-chan socket.Me
 				err = m.recover(ctx, c, event.err)
 				continue
 			}
-			if len(m.unanswered) > 0 {
-				m.unanswered = m.unanswered[1:]
-			}
 			// A session with an id of its own is found again from any pool, at any time.
-			between := c.rhythm.answered(event.message) || m.id != "" && len(m.unanswered) == 0
-			err = c.reply(ctx, event.message, between && m.gateway.isLeaving())
+			between := m.rhythm.received(event.message) || m.id != "" && len(m.rhythm.unanswered()) == 0
+			err = c.reply(ctx, event.message, between && m.router.pool.Draining())
 		}
 	}
 	return err
@@ -149,16 +147,17 @@ func (m *remote) send(ctx context.Context, c *client, requests ...socket.Message
 			m.lost = m.connect(ctx)
 		}
 		if m.lost == nil {
-			m.unanswered = append(m.unanswered, request)
 			_ = write(ctx, m.conn, request, time.Minute) // the reader sees whatever broke
 			continue
 		}
 		parsed := openenv.ParseRequest(request.Data)
 		if parsed.Type == "close" {
 			return &socket.CloseError{}
+		} else if !parsed.WantsRefusal(m.path) {
+			continue
 		}
-		refusal := socket.Message{Data: pool.ErrorReply(m.path, parsed.Call, m.lost)}
-		c.rhythm.answered(refusal)
+		refusal := socket.Message{Data: session.ErrorReply(m.path, parsed.Call, m.lost)}
+		m.rhythm.received(refusal)
 		if err := c.reply(ctx, refusal, false); err != nil {
 			return err
 		}
@@ -168,18 +167,16 @@ func (m *remote) send(ctx context.Context, c *client, requests ...socket.Message
 
 // recover deals with the end of the peer's socket.
 func (m *remote) recover(ctx context.Context, c *client, cause error) error {
-	unanswered := m.unanswered
-	m.unanswered = nil
 	m.hangUp()
 	var closed websocket.CloseError
 	switch isClosed := errors.As(cause, &closed); {
 	case isClosed && closed.Code != websocket.StatusServiceRestart:
 		return &socket.CloseError{Code: int(closed.Code), Reason: closed.Reason}
 	case !isClosed:
-		if m.lost = lostPeer(fmt.Errorf("its socket broke: %w", cause)); m.path != "/ws" {
+		if m.lost = lostPeer(fmt.Errorf("its socket broke: %w", cause)); m.path != openenv.PathWS {
 			return m.lost // no reset can come
 		}
 	}
 	// A peer that moves its client has acted on none of these.
-	return m.send(ctx, c, unanswered...)
+	return m.send(ctx, c, m.rhythm.unanswered()...)
 }

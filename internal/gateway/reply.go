@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // apiError is a refusal with a status of its own.
@@ -29,8 +29,8 @@ func unknownSession(id string) *apiError {
 // classify gives every error a status and a code.
 func classify(err error) *apiError {
 	var known *apiError
-	var full *pool.FullError
-	var lost *pool.LostError
+	var full *session.FullError
+	var lost *session.LostError
 	var large *http.MaxBytesError
 	switch {
 	case errors.As(err, &known):
@@ -39,13 +39,13 @@ func classify(err error) *apiError {
 		return tooLarge(large.Limit)
 	case errors.Is(err, checkpoint.ErrQuota), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		return &apiError{http.StatusInsufficientStorage, "no_space", err.Error()}
-	case errors.As(err, &full), errors.Is(err, pool.ErrStopping):
+	case errors.As(err, &full), errors.Is(err, session.ErrStopping):
 		return &apiError{http.StatusServiceUnavailable, "capacity", err.Error()}
-	case errors.Is(err, pool.ErrCold):
+	case errors.Is(err, session.ErrCold):
 		return &apiError{http.StatusConflict, "not_forkable", err.Error()}
 	case errors.Is(err, checkpoint.ErrUnfit):
 		return &apiError{http.StatusConflict, "checkpoint_unfit", err.Error()}
-	case errors.Is(err, pool.ErrEnded), errors.Is(err, checkpoint.ErrUnknown):
+	case errors.Is(err, session.ErrEnded), errors.Is(err, checkpoint.ErrUnknown):
 		return &apiError{http.StatusNotFound, "not_found", err.Error()}
 	case errors.As(err, &lost):
 		return &apiError{http.StatusBadGateway, "session_lost", err.Error()}

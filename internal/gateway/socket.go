@@ -9,17 +9,18 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
+	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/openenv/socket"
-	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/panics"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // sessionHeader gives a socket's session id in the answer to its handshake.
@@ -32,130 +33,49 @@ type client struct {
 	// heard is when the client last showed that it is there, in Unix nanoseconds.
 	heard atomic.Int64
 	// request has the values of the handshake's context.
-	request context.Context
-	// rhythm is followed only in a cluster.
-	rhythm rhythm
+	request  context.Context
+	requests chan socket.Message
+
+	log     logrus.FieldLogger
+	workers sync.WaitGroup
 }
 
 // serveSocket joins a socket on path to its session: the one with an id, or else a new one.
 func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request, path, id string) {
-	defer g.passing()()
-	elsewhere := &remote{gateway: g, request: r, id: id, path: path}
-	defer elsewhere.hangUp()
-	s, err := g.sessionFor(r, elsewhere)
-	if errors.Is(err, errNoPlace) {
+	stream, err := g.router.open(r, path, id)
+	if errors.Is(err, errNoSlot) {
 		writeError(w, err)
 		return
 	} else if err != nil {
 		g.refuseSocket(w, r, path, err)
 		return
 	}
-	if s != nil {
-		w.Header().Set(sessionHeader, s.ID)
-	} else {
-		w.Header().Set(sessionHeader, elsewhere.session)
-	}
-	if s != nil && id == "" {
-		defer s.Close()
-	}
+	defer stream.close()
+	w.Header().Set(sessionHeader, stream.sessionID())
 
 	// The handshake comes before the VM, as the stock client allows it only 10 s.
-	g.sockets.Add(1)
-	defer g.sockets.Done()
+	defer g.sockets.begin()()
 	c, err := g.accept(w, r)
 	if err != nil {
 		return
 	}
 	// The reader is always at work, so pings are answered during any wait.
 	ctx, gone := context.WithCancel(context.Background())
-	requests := make(chan socket.Message, 1)
-	var workers sync.WaitGroup
-	defer workers.Wait()
+	defer c.workers.Wait()
 	defer gone()
 	defer c.conn.CloseNow()
-	workers.Go(func() { defer gone(); c.read(ctx, requests) })
-	workers.Go(func() { defer gone(); c.watch(ctx) })
-
-	var unsent []socket.Message
-	if s != nil {
-		unsent, err = g.serveLocally(ctx, c, requests, s, handshakeOf(r, path, id), id == "")
-	}
-	if s == nil || len(unsent) > 0 {
-		err = elsewhere.serve(ctx, c, requests, unsent...)
-	}
-	c.finish(ctx, path, err)
+	c.spawn(func() { defer gone(); c.read(ctx, gone) })
+	c.spawn(func() { defer gone(); c.watch(ctx) })
+	c.finish(ctx, path, stream.serve(ctx, c))
 }
 
-// sessionFor returns a socket's session, or else nothing once it has connected to a peer.
-func (g *Gateway) sessionFor(r *http.Request, elsewhere *remote) (*pool.Session, error) {
-	if elsewhere.id != "" {
-		s, peer, err := g.locate(r.Context(), elsewhere.id, false)
-		if peer.IsValid() {
-			err = elsewhere.connect(r.Context())
+// spawn runs one of the socket's goroutines, in which a panic drops this socket alone.
+func (c *client) spawn(work func()) {
+	c.workers.Go(func() {
+		if panics.Catch(c.log, func() error { work(); return nil }) != nil {
+			_ = c.conn.CloseNow()
 		}
-		return s, err
-	}
-	s := g.pool.NewSession(pool.BySocket)
-	taken, err := g.place(r, s, elsewhere.offer)
-	if !taken && err == nil && g.isLeaving() && !originOf(r).peer {
-		taken, err = true, elsewhere.connect(r.Context())
-	}
-	if taken || err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func handshakeOf(r *http.Request, path, id string) pool.Handshake {
-	handshake := pool.Handshake{URL: url.URL{Host: r.Host, Path: path, RawQuery: r.URL.RawQuery}, Header: r.Header}
-	if query := r.URL.Query(); id != "" && query.Get("session_id") == id {
-		query.Del("session_id")
-		handshake.URL.RawQuery = query.Encode()
-	}
-	return handshake
-}
-
-// serveLocally returns why the socket is to be closed, or else the reset that a
-// peer is to answer. An owned session is the socket's own, and ends with it.
-func (g *Gateway) serveLocally(ctx context.Context, c *client, requests <-chan socket.Message, s *pool.Session, h pool.Handshake, owned bool) (unsent []socket.Message, err error) {
-	if owned {
-		// The place is free before the client hears, as it may come straight back.
-		defer s.Close()
-		if err := s.Start(ctx); err != nil {
-			return nil, err
-		}
-	}
-	a, err := s.Attach(ctx, h)
-	if err != nil {
-		return nil, err
-	}
-	movable := owned && g.config.Cluster != nil
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		for {
-			select {
-			case <-a.Life().Done():
-				return
-			case m := <-requests:
-				if movable && c.rhythm.sent(m) && g.isLeaving() && a.HasReset() {
-					unsent = append(unsent, m)
-					a.Send(socket.Message{Data: []byte(`{"type":"close"}`)})
-					return
-				}
-				a.Send(m)
-			}
-		}
-	}()
-	err = c.writeReplies(ctx, a, func(m socket.Message) bool { return movable && c.rhythm.answered(m) && g.isLeaving() })
-	a.Detach()
-	if owned {
-		s.Close() // which ends a send that the guest is not reading
-		<-sent
-		return unsent, err
-	}
-	return nil, err
+	})
 }
 
 func (g *Gateway) refuseSocket(w http.ResponseWriter, r *http.Request, path string, refusal error) {
@@ -165,7 +85,7 @@ func (g *Gateway) refuseSocket(w http.ResponseWriter, r *http.Request, path stri
 }
 
 func (g *Gateway) accept(w http.ResponseWriter, r *http.Request) (_ *client, err error) {
-	c := &client{stall: g.config.StallTimeout, request: r.Context()}
+	c := &client{stall: g.config.StallTimeout, request: r.Context(), requests: make(chan socket.Message, 1), log: g.config.Log}
 	c.hear()
 	c.conn, err = websocket.Accept(w, r, &websocket.AcceptOptions{
 		InsecureSkipVerify: true, // guard has checked the origin
@@ -185,7 +105,7 @@ func subprotocols(r *http.Request) []string {
 
 func (c *client) hear() { c.heard.Store(time.Now().UnixNano()) }
 
-func (c *client) read(ctx context.Context, requests chan<- socket.Message) {
+func (c *client) read(ctx context.Context, gone func()) {
 	for {
 		kind, reader, err := c.conn.Reader(context.Background())
 		if err != nil {
@@ -198,29 +118,28 @@ func (c *client) read(ctx context.Context, requests chan<- socket.Message) {
 			return
 		}
 		c.hear()
-		select {
-		case requests <- socket.Message{Binary: kind == websocket.MessageBinary, Data: data}:
-		case <-ctx.Done():
+		if !c.enqueue(ctx, gone, socket.Message{Binary: kind == websocket.MessageBinary, Data: data}) {
 			return
 		}
 	}
 }
 
-// writeReplies returns why the socket is to be closed.
-func (c *client) writeReplies(ctx context.Context, a *pool.Attachment, isLast func(socket.Message) bool) error {
+// enqueue reports false if the client has gone. While it waits for the session, the
+// end of the socket lies behind messages that are not being read, so only a write finds it.
+func (c *client) enqueue(ctx context.Context, gone func(), m socket.Message) bool {
 	for {
 		select {
-		case m := <-a.Replies():
-			if err := c.reply(ctx, m, isLast(m)); err != nil {
-				return err
-			}
-		case <-a.Life().Done():
-			if len(a.Replies()) == 0 {
-				return context.Cause(a.Life())
-			}
+		case c.requests <- m:
+			return true
 		case <-ctx.Done():
-			return ctx.Err()
+			return false
+		case <-time.After(backlogInterval):
 		}
+		go func() {
+			if !c.ping(ctx) {
+				gone()
+			}
+		}()
 	}
 }
 
@@ -249,10 +168,10 @@ func (c *client) finish(ctx context.Context, path string, cause error) {
 	}
 	closed := &socket.CloseError{}
 	if !errors.As(cause, &closed) {
-		if errors.Is(cause, pool.ErrEnded) {
+		if errors.Is(cause, session.ErrEnded) {
 			cause = fmt.Errorf("%w, as it was deleted or its owner has gone", cause)
 		}
-		_ = c.reply(ctx, socket.Message{Data: pool.ErrorReply(path, openenv.Call{}, cause)}, false)
+		_ = c.reply(ctx, socket.Message{Data: session.ErrorReply(path, openenv.Call{}, cause)}, false)
 	}
 	code := websocket.StatusCode(closed.Code)
 	if code == 0 || code == websocket.StatusNoStatusRcvd {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // The codes of errors on /ws that a gateway sends too.
@@ -22,6 +23,16 @@ const (
 	RPCInternal      = -32603
 	RPCCapacity      = -32000
 )
+
+// The codes by which a server says that it could not read a request.
+const (
+	codeUnknownType   = "UNKNOWN_TYPE"
+	rpcParseError     = -32700
+	rpcInvalidRequest = -32600
+)
+
+// MethodCallTool is the JSON-RPC method that acts on an environment, as a step does.
+const MethodCallTool = "tools/call"
 
 // The JSON-RPC methods that begin and end a session over HTTP.
 const (
@@ -45,6 +56,19 @@ type Call struct {
 	Params struct {
 		SessionID string `json:"session_id"`
 	} `json:"params"`
+	// A client sends these in answer to a request of the server's.
+	HasResult present `json:"result"`
+	HasError  present `json:"error"`
+}
+
+func (c Call) isNotification() bool { return c.Method != "" && c.ID == nil }
+
+func (c Call) isResponse() bool { return c.Method == "" && bool(c.HasResult || c.HasError) }
+
+// WantsRefusal reports whether the sender of a request on path should be told that
+// it failed. OpenEnv answers a call with no id, so only MCP's own notifications go without.
+func (r Request) WantsRefusal(path string) bool {
+	return r.ExpectsReply(path) || r.Call.isNotification() && !strings.HasPrefix(r.Call.Method, "notifications/")
 }
 
 // ParseRequest reads a message of either kind of socket, or a body sent to /mcp.
@@ -124,6 +148,38 @@ func WithSessionID(body []byte, id string) []byte {
 	params["session_id"] = encode(id)
 	call["params"] = encode(params)
 	return encode(call)
+}
+
+// Wrap puts a JSON-RPC message in the form that a socket on path carries.
+func Wrap(path string, call []byte) []byte {
+	if path == PathWS {
+		return Envelope("mcp", json.RawMessage(call))
+	}
+	return call
+}
+
+// Unwrap undoes Wrap.
+func Unwrap(path string, text []byte) ([]byte, error) {
+	if path != PathWS {
+		return text, nil
+	}
+	var m Message
+	err := json.Unmarshal(text, &m)
+	return m.Data, err
+}
+
+// WithID returns a JSON-RPC message for a socket on path with another id. Any other message stays as it is.
+func WithID(path string, text []byte, id json.RawMessage) []byte {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(text, &fields) != nil || fields == nil {
+		return text
+	}
+	if path != PathWS {
+		fields["id"] = id
+	} else if string(fields["type"]) == `"mcp"` {
+		fields["data"] = WithID(PathMCP, fields["data"], id)
+	}
+	return encode(fields)
 }
 
 func encode(value any) []byte {

@@ -1,26 +1,28 @@
 //go:build linux
 
-// Package pool gives each session a VM of its own: it keeps some standing by,
-// admits sessions within its limits, and destroys every VM that was used.
+// Package pool is the scheduler. It decides which session gets which VM: it keeps
+// some standing by, admits sessions within its limits, and uses no VM twice.
 package pool
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"runtime"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/metrics"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
-
-// ErrStopping refuses a session because the pool is shutting down.
-var ErrStopping = errors.New("the pool is shutting down")
 
 // Config says how a pool behaves.
 type Config struct {
@@ -30,15 +32,12 @@ type Config struct {
 	Max int
 
 	QueueTimeout, IdleTimeout time.Duration
-	// FreshOnReset moves a session to a new VM at each reset after its first.
-	FreshOnReset bool
-	// RequireReset refuses a step in a session that was never reset.
-	RequireReset bool
-	Checkpoints  *checkpoint.Store
+	session.Policy
+	Checkpoints *checkpoint.Store
 
 	// KeepFailed is how many failed episodes are kept.
 	KeepFailed int
-	// IDSuffix ends the id of each session and checkpoint.
+	// IDSuffix ends the id of each session.
 	IDSuffix string
 
 	// Output gets the guests' lines.
@@ -49,27 +48,25 @@ type Config struct {
 // Pool is safe for concurrent use.
 type Pool struct {
 	Checkpoints *checkpoint.Store
+	Metrics     *metrics.Metrics
 
-	config  Config
-	source  machine.Source
-	info    machine.Info
-	metrics *metrics
-	memory  *pressure.Guard
-	shared  *Session
+	config        Config
+	sessionConfig session.Config
+	source        machine.Source
+	info          machine.Info
+	fleet         *instance.Fleet
+	memory        *pressure.Guard
+	shared        *session.Session
 
 	life context.Context
 	end  context.CancelCauseFunc
-	// work counts the goroutines that start, watch and retire VMs.
+	// work counts the goroutines that start VMs and watch the host.
 	work sync.WaitGroup
 
-	// speaksState says that the server answers "state" on /ws as OpenEnv's own
-	// does. keepSocket says that the last session could use a socket opened ahead.
-	speaksState bool
-	keepSocket  atomic.Bool
-
+	// mu may be held while a session's or the fleet's mutex is taken, but never the other way round.
 	mu       sync.Mutex
 	phase    Phase
-	sessions map[string]*Session
+	sessions map[string]*session.Session
 	// emptied is closed when a pool that is draining has no session left.
 	emptied chan struct{}
 	admission
@@ -88,39 +85,43 @@ const (
 
 // New returns a pool whose sessions wait until Start. The caller closes it.
 func New(source machine.Source, config Config) *Pool {
-	p := &Pool{config: config, source: source, info: source.Info(), Checkpoints: config.Checkpoints, phase: Starting, sessions: map[string]*Session{}, emptied: make(chan struct{})}
+	p := &Pool{
+		Checkpoints: config.Checkpoints, Metrics: metrics.New(), config: config, source: source, info: source.Info(),
+		phase: Starting, sessions: map[string]*session.Session{}, emptied: make(chan struct{}),
+	}
 	p.life, p.end = context.WithCancelCause(context.Background())
-	p.live = map[*instance]bool{}
+	p.sessionConfig = session.Config{Policy: config.Policy, Scheduler: p, Source: source, Checkpoints: config.Checkpoints, Metrics: p.Metrics, Log: config.Log}
+	p.fleet = instance.NewFleet(instance.Config{Source: source, KeepFailed: config.KeepFailed, Output: config.Output, Ended: p.forget, Metrics: p.Metrics, Log: config.Log})
 	p.memory = pressure.NewGuard(holders{p}, source.FreeMemory, runtime.GOMAXPROCS(0))
-	p.metrics = newMetrics(p)
-	p.shared = p.newSession(shared, string(shared))
-	p.keepSocket.Store(true)
+	p.shared = session.New(&p.sessionConfig, session.Shared, string(session.Shared))
+	p.shared.Lose(errors.New("it has had no request yet"))
+	p.addGauges()
 	p.measure()
 	return p
 }
 
 // Start returns once the first VM stands by, which takes the snapshot if there is none.
 func (p *Pool) Start(ctx context.Context) error {
-	first, err := p.startInstance(ctx, p.source.First)
+	first, err := p.fleet.Start(ctx, p.source.First)
 	if err != nil {
 		return err
 	}
-	p.speaksState = true
-	p.speaksState = p.warm(ctx, first)
-	if ctx.Err() != nil {
+	if err := first.Warm(ctx); err != nil {
+		return err
+	} else if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	p.mu.Lock()
 	p.phase, p.starting = Serving, 1
 	p.mu.Unlock()
-	p.stock(first)
-	p.work.Go(p.tend)
+	p.addToStandby(first)
+	p.work.Go(p.maintain)
 	p.work.Go(func() { p.memory.Run(p.life) })
 	return nil
 }
 
-// tend does what no event prompts.
-func (p *Pool) tend() {
+// maintain runs once a second. It checks the disk, works out the limit, and ends idle sessions.
+func (p *Pool) maintain() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
@@ -132,23 +133,26 @@ func (p *Pool) tend() {
 		p.guardDisk()
 		p.measure()
 		for _, s := range p.Sessions() {
-			if s.rest(); s.idleFor() > p.config.IdleTimeout {
-				s.log.Infof("Ending the session, which has been idle for %v", p.config.IdleTimeout)
-				p.metrics.expired.Inc()
+			s.LowerPriorityIfIdle()
+			if s.IdleFor() > p.config.IdleTimeout {
+				p.config.Log.WithField("session", s.ID).Infof("Ending the session, which has been idle for %v", p.config.IdleTimeout)
+				p.Metrics.Expired.Inc()
 				s.Close()
 			}
 		}
 	}
 }
 
+func (p *Pool) stopAdmitting() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.phase = Draining
+	p.balance()
+}
+
 // Drain refuses new sessions, and waits for the others to end or for ctx.
 func (p *Pool) Drain(ctx context.Context) {
-	p.mu.Lock()
-	if p.phase != Draining {
-		p.phase = Draining
-		p.balance()
-	}
-	p.mu.Unlock()
+	p.stopAdmitting()
 	select {
 	case <-p.emptied:
 	case <-ctx.Done():
@@ -157,29 +161,42 @@ func (p *Pool) Drain(ctx context.Context) {
 
 // Close ends every session. Their environments get their grace, until ctx ends.
 func (p *Pool) Close(ctx context.Context) {
-	past, cancel := context.WithCancel(ctx)
-	cancel()
-	p.Drain(past)
-	defer context.AfterFunc(ctx, func() { p.end(ErrStopping) })()
+	p.stopAdmitting()
 	for _, s := range append(p.Sessions(), p.shared) {
-		s.closeBecause(ErrStopping)
-	}
-	for _, guest := range p.instances() {
-		if guest.retiring.Load() {
-			<-guest.vm.Life().Done()
-		}
+		s.CloseBecause(session.ErrStopping)
 	}
 	p.mu.Lock()
-	p.end(ErrStopping)
+	p.end(session.ErrStopping)
 	p.mu.Unlock()
+	p.fleet.Close(ctx)
 	p.work.Wait()
 }
 
+// NewSession returns a session that has an id, but no slot or VM until it is started. The caller closes it.
+func (p *Pool) NewSession(kind session.Kind) *session.Session {
+	return session.New(&p.sessionConfig, kind, strings.ToLower(rand.Text())+p.config.IDSuffix)
+}
+
+// Adopt gives a slot to a session whose own pool has gone. It has no VM until it is reset.
+func (p *Pool) Adopt(ctx context.Context, id string) (*session.Session, error) {
+	gone := errors.New("the pool that had the session has gone")
+	s := session.New(&p.sessionConfig, session.ByURL, id)
+	if err := p.Admit(ctx, s); err != nil {
+		return nil, &session.LostError{Cause: fmt.Errorf("%w: %w", gone, err)}
+	}
+	s.Lose(gone)
+	// Another request may have adopted it first.
+	if s = p.Find(id); s == nil {
+		return nil, session.ErrEnded
+	}
+	return s, nil
+}
+
 // Shared returns the session that serves every request which names none.
-func (p *Pool) Shared() *Session { return p.shared }
+func (p *Pool) Shared() *session.Session { return p.shared }
 
 // Find returns the session with an id, or nil.
-func (p *Pool) Find(id string) *Session {
+func (p *Pool) Find(id string) *session.Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.sessions[id]

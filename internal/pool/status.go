@@ -5,7 +5,8 @@ package pool
 import (
 	"maps"
 	"slices"
-	"time"
+
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 // Status is a look at a pool.
@@ -33,7 +34,7 @@ func (p *Pool) Status() Status {
 	return Status{
 		Phase: p.phase, Environment: p.info.Environment, VMM: p.info.VMM, Emulated: p.info.Emulated,
 		Sessions: len(p.sessions), MaxSessions: p.limit, Queued: len(p.queue),
-		Size: p.config.Size, Standby: len(p.standby), Starting: p.starting, VMs: len(p.live), MemoryBytes: p.usedBytes,
+		Size: p.config.Size, Standby: len(p.standby), Starting: p.starting, VMs: p.fleet.Len(), MemoryBytes: p.usedBytes,
 	}
 }
 
@@ -44,43 +45,28 @@ func (p *Pool) Phase() Phase {
 	return p.phase
 }
 
-// Sessions returns the sessions that have a place, oldest first.
-func (p *Pool) Sessions() []*Session {
+// Draining reports that the pool admits no more sessions.
+func (p *Pool) Draining() bool { return p.Phase() == Draining }
+
+// Sessions returns the sessions that have a slot, oldest first.
+func (p *Pool) Sessions() []*session.Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.SortedFunc(maps.Values(p.sessions), func(a, b *Session) int { return a.created.Compare(b.created) })
+	return slices.SortedFunc(maps.Values(p.sessions), func(a, b *session.Session) int { return a.Created.Compare(b.Created) })
 }
 
-// Description is a look at a session.
-type Description struct {
-	ID   string `json:"id"`
-	Kind Kind   `json:"kind"`
-	// State is "starting", "running" or "failed".
-	State    string    `json:"state"`
-	Attached bool      `json:"attached"`
-	Created  time.Time `json:"created"`
-	LastUsed time.Time `json:"last_used"`
-	Resets   int       `json:"resets"`
-	Steps    int       `json:"steps"`
-	// PID is that of the session's VMM, while it runs.
-	PID int `json:"pid,omitempty"`
-}
-
-// Describe looks at the session.
-func (s *Session) Describe() Description {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	d := Description{
-		ID: s.ID, Kind: s.Kind, Attached: s.attached() != nil,
-		Created: s.created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps,
+func (p *Pool) addGauges() {
+	gauge := func(name, help string, read func(Status) int) {
+		p.Metrics.Gauge(name, help, func() float64 { return float64(read(p.Status())) })
 	}
-	switch {
-	case s.guest == nil && !s.adopted:
-		d.State = "starting"
-	case s.guest == nil || s.guest.vm.Life().Err() != nil:
-		d.State = "failed"
-	default:
-		d.State, d.PID = "running", s.guest.vm.PID()
-	}
-	return d
+	gauge("sessions", "Sessions that have a slot.", func(s Status) int { return s.Sessions })
+	gauge("max_sessions", "Slots for sessions.", func(s Status) int { return s.MaxSessions })
+	gauge("queued_sessions", "Sessions that wait for a slot.", func(s Status) int { return s.Queued })
+	gauge("standby_vms", "VMs that stand by.", func(s Status) int { return s.Standby })
+	gauge("vms", "All VMs.", func(s Status) int { return s.VMs })
+	gauge("vm_memory_bytes", "Private memory of all VMs and their VMMs.", func(s Status) int { return int(s.MemoryBytes) })
+	p.Metrics.Gauge("session_load", "Sessions and their queue, as a share of the slots.", func() float64 {
+		s := p.Status()
+		return float64(s.Sessions+s.Queued) / float64(s.MaxSessions)
+	})
 }

@@ -4,34 +4,37 @@ package pool
 
 import (
 	"context"
-	"maps"
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // supply is the part of a pool that starts VMs and hands them over.
 type supply struct {
-	live     map[*instance]bool
-	standby  []*instance
+	standby  []*instance.Instance
 	starting int
-	// orders are the sessions that have a place and wait for a VM.
-	orders []chan delivery
-	// resting holds the standby back for a moment after a VM failed to start.
-	resting bool
+	// waiters are the sessions that have a slot and wait for a VM.
+	waiters []chan delivery
+	// backingOff holds the standby back for a moment after a VM failed to start.
+	backingOff bool
 }
 
 type delivery struct {
-	guest *instance
-	err   error
+	vm  *instance.Instance
+	err error
 }
 
-// balance acts on any change to the places, the orders or the standby. The
-// caller holds the lock.
+// balance acts on any change to the slots, the waiters or the standby. The caller holds mu.
 func (p *Pool) balance() {
 	p.callQueue()
-	for len(p.orders) > 0 && len(p.standby) > 0 {
-		p.deliver(delivery{guest: p.standby[0]})
+	for len(p.waiters) > 0 && len(p.standby) > 0 {
+		p.deliver(delivery{vm: p.standby[0]})
 		p.standby = slices.Delete(p.standby, 0, 1)
 	}
 	if p.phase == Draining && len(p.sessions) == 0 {
@@ -44,9 +47,10 @@ func (p *Pool) balance() {
 	if p.phase == Starting || p.life.Err() != nil {
 		return
 	}
-	wanted := len(p.orders)
-	if p.phase == Serving && !p.resting {
-		wanted += min(p.config.Size, p.freePlaces(), len(p.standby)+int(max(p.memory.Room(), 0)/p.typicalBytes))
+	wanted := len(p.waiters)
+	if p.phase == Serving && !p.backingOff {
+		affordable := len(p.standby) + int(max(p.memory.Room(), 0)/p.typicalBytes)
+		wanted += min(p.config.Size, p.freeSlots(), affordable)
 	}
 	// More at once than there are CPUs would only make each one later.
 	for p.starting+len(p.standby) < wanted && p.starting < runtime.GOMAXPROCS(0) {
@@ -56,50 +60,55 @@ func (p *Pool) balance() {
 }
 
 func (p *Pool) deliver(d delivery) {
-	p.orders[0] <- d
-	p.orders = slices.Delete(p.orders, 0, 1)
+	p.waiters[0] <- d
+	p.waiters = slices.Delete(p.waiters, 0, 1)
 }
 
 func (p *Pool) startOne() {
-	guest, err := p.startInstance(p.life, p.source.Next)
+	i, err := p.fleet.Start(p.life, p.source.Next)
 	if err != nil {
 		p.startFailed(err)
 		return
 	}
-	if !p.handOver(guest) {
-		p.warm(p.life, guest)
-		p.stock(guest)
+	if p.handOver(i) {
+		return
 	}
+	if err := i.Warm(p.life); err != nil {
+		i.Destroy()
+		p.startFailed(err)
+		return
+	}
+	p.addToStandby(i)
 }
 
 // handOver gives a running VM to a session that waits, if one does.
-func (p *Pool) handOver(guest *instance) bool {
+func (p *Pool) handOver(i *instance.Instance) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.orders) == 0 {
+	if len(p.waiters) == 0 {
 		return false
 	}
 	p.starting--
-	p.deliver(delivery{guest: guest})
+	p.deliver(delivery{vm: i})
 	p.balance()
 	return true
 }
 
-// stock pauses a warm VM and adds it to the standby, unless a session waits for it.
-func (p *Pool) stock(guest *instance) {
-	if p.handOver(guest) {
+// addToStandby pauses a warm VM and keeps it, unless a session waits for it.
+func (p *Pool) addToStandby(i *instance.Instance) {
+	if p.handOver(i) {
 		return
 	}
-	if err := guest.pause(p.life); err != nil {
-		guest.destroy()
+	if err := i.Pause(p.life); err != nil {
+		i.Destroy()
 		p.startFailed(err)
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.starting--
-	if p.live[guest] {
-		p.standby = append(p.standby, guest)
+	if i.Machine.Life().Err() == nil {
+		p.standby = append(p.standby, i)
 	}
 	p.balance()
 }
@@ -107,23 +116,23 @@ func (p *Pool) stock(guest *instance) {
 func (p *Pool) startFailed(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.life.Err() == nil && !p.resting {
+	if p.life.Err() == nil && !p.backingOff {
 		p.config.Log.Warnf("A VM did not start: %v", err)
 	}
-	p.metrics.fail(causeStart)
+	p.Metrics.Fail(metrics.VMStart)
 	p.starting--
-	p.resting = true
-	if len(p.orders) > 0 {
+	p.backingOff = true
+	if len(p.waiters) > 0 {
 		p.deliver(delivery{err: err})
 	}
 	p.balance()
 }
 
-// take returns a running VM that nobody has used.
-func (p *Pool) take(ctx context.Context) (*instance, error) {
+// Take returns a running VM that nobody has used.
+func (p *Pool) Take(ctx context.Context) (*instance.Instance, error) {
 	began := time.Now()
 	for failed := false; ; {
-		guest, err := p.order(ctx)
+		i, err := p.await(ctx)
 		// One start can fail by chance, and that should not cost a trainer its episode.
 		if err != nil && !failed && ctx.Err() == nil && p.life.Err() == nil {
 			failed = true
@@ -131,39 +140,50 @@ func (p *Pool) take(ctx context.Context) (*instance, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		guest.taken.Store(true)
 		// A VM that died while it stood by is no concern of the session's.
-		if err := guest.resume(ctx); err != nil {
-			guest.destroy()
+		if err := i.Resume(ctx); err != nil {
+			i.Destroy()
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)
 			}
 			continue
 		}
-		p.metrics.wait.Observe(time.Since(began).Seconds())
-		return guest, nil
+		p.Metrics.TimeToVM.Observe(time.Since(began).Seconds())
+		return i, nil
 	}
 }
 
-func (p *Pool) order(ctx context.Context) (*instance, error) {
-	order := make(chan delivery, 1)
+func (p *Pool) await(ctx context.Context) (*instance.Instance, error) {
+	waiter := make(chan delivery, 1)
 	p.mu.Lock()
-	p.orders = append(p.orders, order)
+	p.waiters = append(p.waiters, waiter)
 	p.balance()
 	p.mu.Unlock()
 	select {
-	case d := <-order:
-		return d.guest, d.err
+	case d := <-waiter:
+		return d.vm, d.err
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if at := slices.Index(p.orders, order); at >= 0 {
-		p.orders = slices.Delete(p.orders, at, at+1)
+	if at := slices.Index(p.waiters, waiter); at >= 0 {
+		p.waiters = slices.Delete(p.waiters, at, at+1)
 		return nil, context.Cause(ctx)
 	}
-	d := <-order
-	return d.guest, d.err
+	d := <-waiter
+	return d.vm, d.err
+}
+
+// Clone starts a VM from the capture in dir, for a session that has a slot.
+func (p *Pool) Clone(ctx context.Context, dir string, reseed bool) (*instance.Instance, error) {
+	p.trimStandby()
+	scope := agent.ReseedNone
+	if reseed {
+		scope = agent.ReseedAll
+	}
+	return p.fleet.Start(ctx, func(ctx context.Context, output vm.Output) (machine.Machine, error) {
+		return p.source.Restore(ctx, dir, scope, output)
+	})
 }
 
 // trimStandby makes room for sessions that take no VM from the standby.
@@ -173,22 +193,15 @@ func (p *Pool) trimStandby() {
 	surplus := slices.Clone(p.standby[keep:])
 	p.standby = slices.Delete(p.standby, keep, len(p.standby))
 	p.mu.Unlock()
-	for _, guest := range surplus {
-		guest.destroy()
+	for _, i := range surplus {
+		i.Destroy()
 	}
 }
 
-// forget takes a VM that has ended off the books.
-func (p *Pool) forget(guest *instance) {
+// forget takes a VM that has ended out of the standby.
+func (p *Pool) forget(ended *instance.Instance) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	delete(p.live, guest)
-	p.standby = slices.DeleteFunc(p.standby, func(other *instance) bool { return other == guest })
+	p.standby = slices.DeleteFunc(p.standby, func(i *instance.Instance) bool { return i == ended })
 	p.balance()
-}
-
-func (p *Pool) instances() []*instance {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.live))
 }

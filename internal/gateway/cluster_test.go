@@ -1,0 +1,155 @@
+//go:build linux
+
+package gateway_test
+
+import (
+	"context"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+)
+
+// severable is a listener whose connections can all be cut, as by the death of its process.
+type severable struct {
+	net.Listener
+	cut context.Context
+}
+
+func (l severable) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		context.AfterFunc(l.cut, func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+type peer struct {
+	*rig
+	die func()
+}
+
+// startPeers starts pools that know of each other. They dial each other for real, so these tests run on the real clock.
+func startPeers(t *testing.T, slots ...int) (peers []peer) {
+	t.Setenv(cache.Variable, t.TempDir())
+	var listeners []net.Listener
+	var addresses []string
+	for range slots {
+		listener, err := net.Listen("tcp4", "127.0.0.1:0")
+		check(t, err)
+		listeners, addresses = append(listeners, listener), append(addresses, listener.Addr().String())
+	}
+	for i, listener := range listeners {
+		r := newRig(t)
+		var err error
+		r.cluster, err = cluster.New(strings.Join(addresses, ","), listener.Addr().(*net.TCPAddr).AddrPort(), "shared", r.log)
+		check(t, err)
+		r.base, r.config.Max, r.config.QueueTimeout, r.config.IDSuffix = "http://"+addresses[i], slots[i], 0, r.cluster.Suffix
+		cut, sever := context.WithCancel(context.Background())
+		t.Cleanup(sever)
+		r.serve(severable{listener, cut}, nil)
+		peers = append(peers, peer{r, func() { _ = listener.Close(); sever() }})
+	}
+	return peers
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(10 * time.Second); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func TestAnyPeerTakesAnyRequest(t *testing.T) {
+	peers := startPeers(t, 1, 5)
+	a, b := peers[0], peers[1]
+	a.create()
+
+	// The first is full, so each kind of new session goes to the second.
+	s, byURL, tools := a.connect("/ws"), a.create(), a.rpc(call(1, "openenv/session/create", "", action{})).Result.SessionID
+	s.step(action{Note: "far"})
+	if here, there := a.pool.Status().Sessions, b.pool.Status().Sessions; here != 1 || there != 3 || len(a.list()) != 4 {
+		t.Fatalf("the pools have %d and %d sessions", here, there)
+	}
+	a.rpc(call(2, "tools/call", tools, action{}))
+	if a.connect("/ws?session_id="+tools).step(action{}).Steps != 2 || a.post(at(byURL, "/step"), action{}).Steps != 1 {
+		t.Error("a session was not reached")
+	}
+	saved := decode[struct{ ID string }](t, a.want(201, "POST", "/_vm/sessions/"+s.id+"/checkpoints", ""))
+	wantPhrases(t, a.want(200, "GET", "/_vm/checkpoints", ""), saved.ID)
+	resumed := decode[sessionView](t, a.want(201, "POST", "/_vm/sessions", `{"checkpoint":"`+saved.ID+`"}`))
+	for _, copied := range []string{a.fork(s.id), resumed.ID} {
+		if seen := a.connect(at(copied, "/ws")).step(action{}); seen.Note != "far" {
+			t.Errorf("a copy saw %+v", seen)
+		}
+	}
+	a.connect("/ws").wantError("CAPACITY_REACHED")
+	a.want(204, "DELETE", "/_vm/checkpoints/"+saved.ID, "")
+	a.want(204, "DELETE", "/_vm/sessions/"+byURL, "")
+	a.want(404, "GET", at(byURL, "/state"), "")
+}
+
+func TestALostPeerFailsExactlyTheRequestsThatItOwed(t *testing.T) {
+	peers := startPeers(t, 2, 2)
+	a, b := peers[0], peers[1]
+	fillers := []string{a.create(), a.create()}
+	far, byURL := a.connect("/ws"), a.create()
+	for _, id := range fillers {
+		a.want(204, "DELETE", "/_vm/sessions/"+id, "")
+	}
+
+	// The report of progress is not the step's reply, and the notification is owed none.
+	far.write(`{"type":"mcp","data":` + initialized + `}`)
+	far.send("step", action{Sleep: forever, Progress: true})
+	far.read("progress")
+	b.die()
+	far.wantError("SESSION_ERROR", "episode is lost")
+	for _, m := range b.source.Running() {
+		b.source.Crash(m.PID())
+	}
+	wantPhrases(t, a.want(502, "POST", at(byURL, "/step"), "{}"), "session_lost", "has gone")
+	if state := a.describe(byURL).State; state != "failed" || far.reset().Resets != 1 || a.post(at(byURL, "/reset"), action{}).Resets != 1 {
+		t.Errorf("the adopted session was %s, or a reset did not repair the lost ones", state)
+	}
+}
+
+func TestADrainingPeerMovesSocketsBetweenEpisodes(t *testing.T) {
+	peers := startPeers(t, 2, 3)
+	a, b := peers[0], peers[1]
+	// This client asks for the state after each episode, and must get that episode's.
+	finish := func(s socket) {
+		t.Helper()
+		s.send("step", action{Done: true, Progress: true})
+		s.read("progress")
+		s.read("observation")
+		s.send("state", action{})
+		s.read("state")
+	}
+	known, fresh := a.connect("/ws"), a.connect("/ws")
+	known.reset()
+	finish(known)
+	known.reset()
+	fresh.reset()
+	go a.gateway.Drain(t.Context())
+	eventually(t, "the drain", func() bool { return a.pool.Status().Phase == "draining" })
+
+	finish(known)
+	known.wantClosed(websocket.StatusServiceRestart)
+	// The habits of the other are not known yet, so its next episode is passed to the peer.
+	finish(fresh)
+	if fresh.reset().Resets != 1 || b.pool.Status().Sessions != 1 || a.pool.Status().Sessions != 0 {
+		t.Errorf("the reset did not move to the peer, which has %+v", b.pool.Status())
+	}
+	finish(fresh)
+	fresh.wantClosed(websocket.StatusServiceRestart)
+	if a.connect("/ws").reset(); a.pool.Status().Sessions != 0 {
+		t.Error("a pool that drains took a new session")
+	}
+}

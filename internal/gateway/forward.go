@@ -1,0 +1,109 @@
+//go:build linux
+
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// offerHeader, from a peer, asks only for what the pool has now: a free slot, or a session of its own.
+const offerHeader = "Openenvvm-Offer"
+
+// askTimeout bounds a question to a peer.
+const askTimeout = 5 * time.Second
+
+// origin is what a request's peer headers said. They are taken off, so that no guest sees them.
+type origin struct{ peer, offer bool }
+
+type originKey struct{}
+
+func originOf(r *http.Request) origin {
+	from, _ := r.Context().Value(originKey{}).(origin)
+	return from
+}
+
+func (g *Gateway) identify(r *http.Request) *http.Request {
+	c, proof, offer := g.config.Cluster, r.Header.Get(cluster.ProofHeader), r.Header.Get(offerHeader)
+	r.Header.Del(cluster.ProofHeader)
+	r.Header.Del(offerHeader)
+	if c == nil || !c.IsProof(proof) {
+		return r
+	}
+	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: offer != ""}))
+}
+
+// forward passes a request to a peer. It returns errAnswered, or else why the peer did not answer.
+func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer bool) error {
+	defer c.passing.begin()()
+	transfer := newTransfer(w, r, c.stall)
+	defer transfer.done()
+	r = r.Clone(r.Context())
+	if body != nil {
+		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	} else {
+		r.Body = io.NopCloser(http.MaxBytesReader(w, transfer, MaxBody)) // it may yet go elsewhere
+		_ = transfer.control.EnableFullDuplex()
+	}
+	if offer {
+		r.Header.Set(offerHeader, "1")
+	}
+	outcome := errAnswered
+	(&httputil.ReverseProxy{
+		Transport: c.cluster.To(peer), Rewrite: keepAsSent, ErrorLog: silentLog,
+		ModifyResponse: func(response *http.Response) error {
+			if offer && response.StatusCode == errNoSlot.status {
+				return errNoSlot
+			}
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { outcome = lostPeer(err) },
+	}).ServeHTTP(transfer, r)
+	return outcome
+}
+
+func lostPeer(err error) error {
+	return &session.LostError{Cause: fmt.Errorf("the pool that has the session does not answer: %w", err)}
+}
+
+// askAll sends a GET to every peer, and returns the answers of those that have the thing.
+func (c *clusterRouter) askAll(ctx context.Context, host, path string) map[netip.AddrPort]json.RawMessage {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	answers := map[netip.AddrPort]json.RawMessage{}
+	var mu sync.Mutex
+	var asking sync.WaitGroup
+	for _, peer := range c.cluster.Peers() {
+		asking.Go(func() {
+			request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://peer"+path, nil)
+			if err != nil {
+				return
+			}
+			request.Host = host
+			request.Header.Set(offerHeader, "1")
+			response, err := c.cluster.To(peer.Address).RoundTrip(request)
+			if err != nil {
+				return
+			}
+			defer response.Body.Close()
+			if answer, err := io.ReadAll(response.Body); err == nil && response.StatusCode == http.StatusOK {
+				mu.Lock()
+				defer mu.Unlock()
+				answers[peer.Address] = answer
+			}
+		})
+	}
+	asking.Wait()
+	return answers
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+)
+
+// localStream joins a client's socket to a session of this pool.
+type localStream struct {
+	session   *session.Session
+	handshake upstream.Handshake
+	// owned says that the session is the socket's own, and ends with it.
+	owned bool
+	// leavesAt reports a request that is to end the session instead of reaching it,
+	// and leavesAfter a reply after which the client is to connect again.
+	leavesAt, leavesAfter func(socket.Message) bool
+}
+
+func newLocalStream(s *session.Session, r *http.Request, path, id string) *localStream {
+	handshake := upstream.Handshake{URL: url.URL{Host: r.Host, Path: path, RawQuery: r.URL.RawQuery}, Header: r.Header}
+	if query := r.URL.Query(); id != "" && query.Get("session_id") == id {
+		query.Del("session_id")
+		handshake.URL.RawQuery = query.Encode()
+	}
+	never := func(socket.Message) bool { return false }
+	return &localStream{session: s, handshake: handshake, owned: id == "", leavesAt: never, leavesAfter: never}
+}
+
+func (l *localStream) sessionID() string { return l.session.ID }
+
+func (l *localStream) close() {
+	if l.owned {
+		l.session.Close()
+	}
+}
+
+func (l *localStream) serve(ctx context.Context, c *client) error {
+	// The slot is free before the client hears, as it may come straight back.
+	defer l.close()
+	if l.owned {
+		if err := l.session.Start(ctx); err != nil {
+			return err
+		}
+	}
+	a, err := l.session.Attach(ctx, l.handshake)
+	if err != nil {
+		return err
+	}
+	forwarded := make(chan struct{})
+	defer func() { <-forwarded }()
+	defer a.Detach()
+	c.spawn(func() {
+		defer close(forwarded)
+		l.forwardRequests(c, a)
+	})
+	return l.writeReplies(ctx, c, a)
+}
+
+func (l *localStream) forwardRequests(c *client, a *session.Attachment) {
+	for {
+		select {
+		case <-a.Life().Done():
+			return
+		case m := <-c.requests:
+			if l.leavesAt(m) {
+				a.Send(socket.Message{Data: []byte(`{"type":"close"}`)})
+				return
+			}
+			a.Send(m)
+		}
+	}
+}
+
+func (l *localStream) writeReplies(ctx context.Context, c *client, a *session.Attachment) error {
+	for {
+		select {
+		case m := <-a.Replies():
+			if err := c.reply(ctx, m, l.leavesAfter(m)); err != nil {
+				return err
+			}
+		case <-a.Life().Done():
+			if len(a.Replies()) == 0 {
+				return context.Cause(a.Life())
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

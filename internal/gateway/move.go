@@ -1,0 +1,106 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+
+	"github.com/coder/websocket"
+	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// errMoved closes a socket so that its client opens another, which reaches another pool.
+var errMoved = &socket.CloseError{Code: int(websocket.StatusServiceRestart), Reason: "this pool is stopping; connect again"}
+
+// clusterStream is a socket's stream in a cluster. It begins with a session of this
+// pool or of a peer, and moves to a peer between two episodes if this pool drains.
+type clusterStream struct {
+	// local is nil if the session is a peer's from the start.
+	local  *localStream
+	remote *remote
+	done   func()
+}
+
+func newClusterStream(c *clusterRouter, r *http.Request, path, id string) *clusterStream {
+	return &clusterStream{remote: &remote{router: c, request: r, id: id, path: path, rhythm: newRhythm(path)}, done: c.passing.begin()}
+}
+
+// connect finds the session, or a slot for a new one.
+func (s *clusterStream) connect() error {
+	m := s.remote
+	c, r := m.router, m.request
+	if m.id != "" {
+		found, peer, err := c.locate(r.Context(), m.id, false)
+		if peer.IsValid() {
+			return m.connect(r.Context())
+		} else if err == nil {
+			s.local = newLocalStream(found, r, m.path, m.id)
+		}
+		return err
+	}
+	created := c.pool.NewSession(session.BySocket)
+	err := c.place(r, created, m.offer)
+	if err == nil && (!c.pool.Draining() || originOf(r).peer) {
+		s.local = newLocalStream(created, r, m.path, m.id)
+		return nil
+	}
+	created.Close()
+	if err == nil {
+		return m.connect(r.Context())
+	} else if errors.Is(err, errAnswered) {
+		return nil
+	}
+	return err
+}
+
+func (s *clusterStream) sessionID() string {
+	if s.local != nil {
+		return s.local.sessionID()
+	}
+	return s.remote.session
+}
+
+func (s *clusterStream) serve(ctx context.Context, c *client) error {
+	if s.local == nil {
+		return s.remote.serve(ctx, c)
+	}
+	var reset []socket.Message
+	if rhythm, pool := s.remote.rhythm, s.remote.router.pool; s.local.owned {
+		s.local.leavesAt = func(m socket.Message) bool {
+			if rhythm.sent(m) && pool.Draining() && s.local.session.Describe().Resets > 0 {
+				reset = append(reset, m)
+			}
+			return reset != nil
+		}
+		s.local.leavesAfter = func(m socket.Message) bool { return rhythm.received(m) && pool.Draining() }
+	}
+	if err := s.local.serve(ctx, c); reset == nil {
+		return err
+	}
+	return s.remote.serve(ctx, c, reset...)
+}
+
+func (s *clusterStream) close() {
+	defer s.done()
+	s.remote.hangUp()
+	if s.local != nil {
+		s.local.close()
+	}
+}
+
+// cork holds what is written for a moment, so that a reply and the close after it
+// arrive together. The stock client then opens a new socket for its next request;
+// one that it had already sent would fail.
+func cork(request context.Context) {
+	if conn, ok := request.Value(connKey{}).(*net.TCPConn); ok {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_CORK, 1) })
+		}
+	}
+}

@@ -1,0 +1,74 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// errAnswered says that a peer has answered the request, so nothing more is to be written.
+var errAnswered = errors.New("a peer has answered")
+
+// router decides which pool serves a request. A method that takes a response
+// writer returns errAnswered if another pool did. Its body is the request's, if that has been read.
+type router interface {
+	// open returns the stream for a socket on path: to the session with an id, or else to a new one.
+	open(r *http.Request, path, id string) (stream, error)
+	// find returns the session with an id.
+	find(w http.ResponseWriter, r *http.Request, id string, body []byte) (*session.Session, error)
+	// create returns a new session for the caller to start.
+	create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error)
+	// findCheckpoint returns nil if a checkpoint is for this pool to look up.
+	findCheckpoint(w http.ResponseWriter, r *http.Request, id string, body []byte) error
+	// gather returns the other pools' answers to a GET.
+	gather(r *http.Request) []json.RawMessage
+	// drain refuses new sessions, and waits until no client needs this pool for a session, or for ctx.
+	drain(ctx context.Context)
+}
+
+// stream joins a client's socket to a session, in this pool or in another. Its owner closes it.
+type stream interface {
+	sessionID() string
+	// serve passes messages both ways, and returns why the socket is to be closed.
+	serve(context.Context, *client) error
+	close()
+}
+
+// localRouter is the router of a pool that stands alone.
+type localRouter struct{ pool *pool.Pool }
+
+func (l localRouter) open(r *http.Request, path, id string) (stream, error) {
+	if id == "" {
+		return newLocalStream(l.pool.NewSession(session.BySocket), r, path, id), nil
+	}
+	s, err := l.find(nil, r, id, nil)
+	if err != nil {
+		return nil, err
+	}
+	return newLocalStream(s, r, path, id), nil
+}
+
+func (l localRouter) find(_ http.ResponseWriter, _ *http.Request, id string, _ []byte) (*session.Session, error) {
+	if s := l.pool.Find(id); s != nil {
+		return s, nil
+	}
+	return nil, unknownSession(id)
+}
+
+func (l localRouter) create(_ http.ResponseWriter, _ *http.Request, kind session.Kind, _ []byte) (*session.Session, error) {
+	return l.pool.NewSession(kind), nil
+}
+
+func (localRouter) findCheckpoint(http.ResponseWriter, *http.Request, string, []byte) error {
+	return nil
+}
+
+func (localRouter) gather(*http.Request) []json.RawMessage { return nil }
+
+func (l localRouter) drain(ctx context.Context) { l.pool.Drain(ctx) }

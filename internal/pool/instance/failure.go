@@ -1,0 +1,83 @@
+//go:build linux
+
+package instance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/pool/panics"
+	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// StepTimeoutError is the end of an episode whose step took too long.
+type StepTimeoutError struct{ Limit time.Duration }
+
+func (e *StepTimeoutError) Error() string {
+	return fmt.Sprintf("a step took longer than the --step-timeout of %v; raise that if steps can be so slow", e.Limit)
+}
+
+// NoteFault marks the episode as one to keep. The first fault is the one that is told.
+func (i *Instance) NoteFault(fault error) { i.fault.CompareAndSwap(nil, &fault) }
+
+// KeepsFailed reports whether it is worth looking for faults.
+func (i *Instance) KeepsFailed() bool { return i.fleet.config.KeepFailed > 0 }
+
+// reportFailure counts and logs a VM that has died, or a socket that broke.
+func (i *Instance) reportFailure() {
+	death, loss := context.Cause(i.Machine.Life()), context.Cause(i.Server.Life())
+	switch {
+	case errors.As(loss, new(*upstream.BrokenError)):
+		i.fleet.config.Metrics.Fail(causeOf(loss))
+		i.NoteFault(loss)
+	case death != nil && !errors.As(death, new(discarded)):
+		i.fleet.config.Metrics.Fail(causeOf(death))
+		i.fault.Store(&death)
+		i.log().Warnf("The VM died: %v", death)
+	}
+}
+
+func causeOf(failure error) metrics.Cause {
+	var exit *vm.ExitError
+	switch {
+	case errors.As(failure, new(*panics.Error)):
+		return metrics.Panic
+	case errors.As(failure, new(*upstream.BrokenError)):
+		return metrics.SocketBroken
+	case errors.As(failure, new(*pressure.EvictedError)):
+		return metrics.HostMemory
+	case errors.As(failure, new(*StepTimeoutError)):
+		return metrics.StepTimeout
+	case !errors.As(failure, &exit):
+		return metrics.VMLost
+	case exit.OutOfMemory:
+		return metrics.OutOfMemory
+	}
+	return metrics.ServerExit
+}
+
+// keepIfFailed comes before the VM is destroyed.
+func (i *Instance) keepIfFailed() {
+	fault := i.fault.Load()
+	if fault == nil || !i.KeepsFailed() || !i.Owned() {
+		return
+	}
+	flushing, cancel := context.WithTimeout(i.Machine.Life(), upstream.CloseGrace)
+	defer cancel()
+	i.Machine.Flush(flushing)
+	episode := postmortem.Episode{ID: i.label(), Cause: (*fault).Error(), Output: i.Journal.Entries()}
+	if errors.As(*fault, new(*pressure.EvictedError)) {
+		episode.Unsaved = "its memory was needed at once"
+	}
+	if err := i.fleet.config.Source.Keep(i.Machine, episode, i.fleet.config.KeepFailed); err != nil {
+		i.log().Warnf("The failed episode could not be kept: %v", err)
+	} else {
+		i.log().Info(`Kept the failed episode for "openenvvm logs" and "openenvvm exec"`)
+	}
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+// Package instance looks after a pool's VMs from their start to their end,
+// whichever session has them meanwhile.
+package instance
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/pool/panics"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// ErrStopping refuses a VM or a session because the pool is shutting down.
+var ErrStopping = errors.New("the pool is shutting down")
+
+// Config is what the instances of a fleet have in common.
+type Config struct {
+	Source machine.Source
+	// KeepFailed is how many failed episodes are kept.
+	KeepFailed int
+	// Output gets the guests' lines.
+	Output func(session string, stderr bool, line string)
+	// Ended is told of each instance that has been destroyed.
+	Ended   func(*Instance)
+	Metrics *metrics.Metrics
+	Log     logrus.FieldLogger
+}
+
+// Fleet is every VM of a pool. It is safe for concurrent use.
+type Fleet struct {
+	config      Config
+	habits      upstream.Habits
+	life        context.Context
+	end         context.CancelFunc
+	supervisors sync.WaitGroup
+
+	mu   sync.Mutex
+	live map[*Instance]bool
+}
+
+// NewFleet returns an empty fleet. The caller closes it.
+func NewFleet(config Config) *Fleet {
+	f := &Fleet{config: config, live: map[*Instance]bool{}}
+	f.life, f.end = context.WithCancel(context.Background())
+	return f
+}
+
+// Start returns the VM that start makes. It lasts until it is retired or destroyed, or the fleet closes.
+func (f *Fleet) Start(ctx context.Context, start func(context.Context, vm.Output) (machine.Machine, error)) (*Instance, error) {
+	i := &Instance{fleet: f}
+	i.retired, i.retire = context.WithCancel(f.life)
+	i.stdout, i.stderr = i.lines(false), i.lines(true)
+	err := panics.Catch(f.config.Log, func() (err error) {
+		i.Machine, err = start(ctx, vm.Output{Stdout: i.stdout, Stderr: i.stderr})
+		return err
+	})
+	if err != nil {
+		i.retire()
+		return nil, err
+	}
+	i.Server = upstream.New(i.Machine, &f.habits, f.config.Log)
+	if !f.add(i) {
+		return nil, errors.Join(ErrStopping, i.Machine.Close())
+	}
+	return i, nil
+}
+
+func (f *Fleet) add(i *Instance) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.life.Err() != nil {
+		return false
+	}
+	f.live[i] = true
+	f.supervisors.Go(func() {
+		i.supervise()
+		f.mu.Lock()
+		delete(f.live, i)
+		f.mu.Unlock()
+		f.config.Ended(i)
+	})
+	return true
+}
+
+// All returns the instances that have not been destroyed.
+func (f *Fleet) All() []*Instance {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Keys(f.live))
+}
+
+// Len returns how many there are.
+func (f *Fleet) Len() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return len(f.live)
+}
+
+// Close destroys every VM. Those that are retiring get their grace, until ctx ends.
+func (f *Fleet) Close(ctx context.Context) {
+	for _, i := range f.All() {
+		if i.Retiring() {
+			select {
+			case <-i.Machine.Life().Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+	f.mu.Lock()
+	f.end()
+	f.mu.Unlock()
+	f.supervisors.Wait()
+}

@@ -1,0 +1,159 @@
+//go:build linux
+
+package instance
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/panics"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
+)
+
+// Instance is a VM and the host's connections to its server.
+type Instance struct {
+	Machine machine.Machine
+	Server  *upstream.Server
+	Journal terminal.Journal
+
+	fleet          *Fleet
+	stdout, stderr *terminal.Lines
+	// owner is the id of its session, once it has one.
+	owner   atomic.Pointer[string]
+	retired context.Context
+	retire  context.CancelFunc
+	freed   atomic.Bool
+	// fault is why the episode is one to keep, if it is.
+	fault atomic.Pointer[error]
+	// paused is used by the scheduler alone, before a session has the VM.
+	paused bool
+
+	mu          sync.Mutex
+	lowPriority bool
+}
+
+// discarded is the end of a VM that the pool no longer wants, which is no failure.
+type discarded struct{ error }
+
+func (i *Instance) lines(stderr bool) *terminal.Lines {
+	return terminal.NewLines(func(line string) {
+		i.Journal.Add(stderr, line)
+		i.fleet.config.Output(i.label(), stderr, line)
+	})
+}
+
+// SetOwner names the session that has the VM.
+func (i *Instance) SetOwner(session string) { i.owner.Store(&session) }
+
+// Owned reports that a session has had the VM.
+func (i *Instance) Owned() bool { return i.owner.Load() != nil }
+
+func (i *Instance) label() string {
+	if owner := i.owner.Load(); owner != nil {
+		return *owner
+	}
+	return "standby"
+}
+
+func (i *Instance) log() logrus.FieldLogger {
+	return i.fleet.config.Log.WithField("session", i.label())
+}
+
+// supervise frees all that the VM holds as soon as it ends or is retired, whatever the reason.
+func (i *Instance) supervise() {
+	select {
+	case <-i.retired.Done():
+	case <-i.Machine.Life().Done():
+	}
+	_ = panics.Catch(i.log(), func() error {
+		i.reportFailure()
+		i.keepIfFailed()
+		i.closeEnvironment()
+		return nil
+	})
+	if err := panics.Catch(i.log(), i.Machine.Close); err != nil {
+		i.fleet.config.Log.Warnf("A VM's files were left behind: %v", err)
+	}
+	i.freed.Store(true)
+	i.retire()
+	i.Server.Release()
+	i.stdout.Flush()
+	i.stderr.Flush()
+}
+
+func (i *Instance) closeEnvironment() {
+	if i.Machine.Life().Err() != nil || i.fleet.life.Err() != nil {
+		return
+	}
+	i.SetLowPriority(false)
+	ctx, cancel := i.Machine.WhileAlive(i.fleet.life)
+	defer cancel()
+	ctx, cancel = context.WithTimeout(ctx, upstream.CloseGrace)
+	defer cancel()
+	i.Server.CloseEnvironment(ctx)
+	i.Machine.Flush(ctx)
+}
+
+// Retire lets the environment close, and then destroys the VM. It does not wait.
+func (i *Instance) Retire() { i.retire() }
+
+// Retiring reports that no session will use the VM again.
+func (i *Instance) Retiring() bool { return i.retired.Err() != nil }
+
+// Discard ends the VM with no grace, and gives cause to whoever waits on it. It is not counted as a failure.
+func (i *Instance) Discard(cause error) { i.Machine.Kill(discarded{cause}) }
+
+// Destroy discards the VM, and returns once its memory is free.
+func (i *Instance) Destroy() { i.Evict(discarded{errors.New("the VM was destroyed")}) }
+
+// Evict fails the episode, and returns once its memory is free. It does not wait for the VM to be kept.
+func (i *Instance) Evict(cause error) {
+	i.Machine.Kill(cause)
+	_ = i.Machine.Close() // what is left goes with the launcher's folder
+	i.freed.Store(true)
+}
+
+// Freed reports that the VM holds no memory any more.
+func (i *Instance) Freed() bool { return i.freed.Load() }
+
+// Warm readies the server for its first request.
+func (i *Instance) Warm(ctx context.Context) error {
+	info := i.fleet.config.Source.Info()
+	ctx, cancel := context.WithTimeout(ctx, info.Patience/2)
+	defer cancel()
+	return panics.Catch(i.log(), func() error {
+		i.Server.Warm(ctx, info.WarmWithReset)
+		return nil
+	})
+}
+
+// Pause stops a VM that is to stand by.
+func (i *Instance) Pause(ctx context.Context) error {
+	i.paused = true
+	return panics.Catch(i.log(), func() error { return i.Machine.Pause(ctx) })
+}
+
+// Resume returns once the VM runs, whether or not it was paused.
+func (i *Instance) Resume(ctx context.Context) error {
+	if !i.paused {
+		return context.Cause(i.Machine.Life())
+	}
+	i.paused = false
+	return panics.Catch(i.log(), func() error { return i.Machine.Resume(ctx) })
+}
+
+// SetLowPriority has the VM run only when nothing else wants to, or else undoes that.
+func (i *Instance) SetLowPriority(low bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if low != i.lowPriority {
+		i.lowPriority = low
+		i.Machine.Yield(low)
+	}
+}

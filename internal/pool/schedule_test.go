@@ -1,0 +1,177 @@
+//go:build linux
+
+// A crash on any goroutine then shows the seed, which is among its labels.
+//
+//go:debug tracebacklabels=1
+
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"runtime"
+	"runtime/pprof"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+var (
+	schedules = flag.Int("schedules", 200, "how many random schedules to run")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first schedule")
+)
+
+// TestSchedules plays random clients against random pools. In each schedule no VM has two
+// owners, no reply goes to the wrong request, no episode changes but by its own requests, no
+// fork comes in mid-step, nothing hangs, and every slot, VM and goroutine is returned.
+//
+// All delays come from the seed and pass on a fake clock, so a seed gives the same order of events.
+func TestSchedules(t *testing.T) {
+	// A pool starts as many VMs at once as there are CPUs.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	done := &tally{counts: map[string]int{}}
+	for seed := *firstSeed; seed < *firstSeed+uint64(*schedules); seed++ {
+		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			pprof.Do(t.Context(), pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) {
+				simulate(t, func(_ *testing.T, r *rig) { newSchedule(r, seed, done).run() })
+			})
+		})
+		if !passed {
+			t.Fatalf("repeat it with: go test -race ./internal/pool -run Schedules -schedules 1 -seed %d", seed)
+		}
+	}
+	t.Logf("these succeeded: %v", done.counts)
+	for _, m := range moves {
+		if *schedules >= 100 && done.counts[m.name] == 0 {
+			t.Errorf("no %q succeeded in any schedule", m.name)
+		}
+	}
+}
+
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (t *tally) add(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counts[name]++
+}
+
+// schedule is one pool's life.
+type schedule struct {
+	*rig
+	seed   uint64
+	random *rand.Rand
+	// stormy says that faults are injected. Without them, only a full pool excuses an error.
+	stormy bool
+	done   *tally
+}
+
+func newSchedule(r *rig, seed uint64, done *tally) *schedule {
+	s := &schedule{rig: r, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), stormy: seed%2 == 0, done: done}
+	r.config.Max = 2 + s.random.IntN(6)
+	r.config.Size = s.random.IntN(3)
+	r.config.FreshOnReset = s.random.IntN(2) == 0
+	r.config.RequireReset = true
+	r.config.KeepFailed = s.random.IntN(2)
+	r.config.StepTimeout = time.Duration(s.random.IntN(2)) * 20 * time.Second
+	r.source.AnswersNotifications = s.random.IntN(2) == 0
+	r.source.Before = s.delayOrFail
+	if s.stormy {
+		r.source.Memory = int64(500+s.random.IntN(1000)) << 20
+		r.config.IdleTimeout = time.Duration(2+s.random.IntN(30)) * time.Second
+	}
+	return s
+}
+
+func upTo(random *rand.Rand, longest time.Duration) time.Duration {
+	return time.Duration(random.Int64N(int64(longest)))
+}
+
+func (s *schedule) delayOrFail(operation string, pid int) error {
+	if operation == "yield" {
+		return nil // it is a plain system call, and is made under a mutex
+	}
+	random := rand.New(rand.NewPCG(s.seed, uint64(pid)<<32|uint64(crc32.ChecksumIEEE([]byte(operation)))))
+	time.Sleep(upTo(random, 300*time.Millisecond))
+	if s.stormy && pid > 1 && random.IntN(25) == 0 {
+		return fmt.Errorf("the %s failed by chance", operation)
+	}
+	return nil
+}
+
+func (s *schedule) run() {
+	s.start()
+	playing, stop := context.WithCancel(s.t.Context())
+	var trainers, meddlers sync.WaitGroup
+	for i := range 2 + s.random.IntN(3) {
+		trainers.Go((&trainer{schedule: s, random: rand.New(rand.NewPCG(s.seed, uint64(1+i)))}).train)
+	}
+	meddlers.Go(func() { s.meddle(playing) })
+	trainers.Wait()
+	stop()
+	meddlers.Wait()
+
+	time.Sleep(15 * time.Second)
+	status := s.Status()
+	if status.Sessions != 0 || status.Queued != 0 || status.VMs > s.config.Size+1 || !s.stormy && (status.VMs != status.Standby || status.Standby < s.config.Size) {
+		s.t.Errorf("with every session closed, the pool has %+v", status)
+	}
+	for _, entry := range s.logged.AllEntries() {
+		if entry.Level <= logrus.ErrorLevel {
+			s.t.Errorf("the pool logged: %s", entry.Message)
+		}
+	}
+}
+
+// meddle acts on whichever sessions are listed, in whatever state they are, as an operator or a fault would.
+func (s *schedule) meddle(playing context.Context) {
+	var peeks sync.WaitGroup
+	defer peeks.Wait()
+	for playing.Err() == nil {
+		time.Sleep(upTo(s.random, 400*time.Millisecond))
+		if status := s.Status(); status.Sessions > s.config.Max {
+			s.t.Errorf("--max %d gave %+v", s.config.Max, status)
+		}
+		listed, pick, roll := s.Sessions(), s.random.Uint32(), s.random.IntN(100)
+		if len(listed) == 0 {
+			continue
+		}
+		switch victim := listed[pick%uint32(len(listed))]; {
+		case roll < 40:
+			peeks.Go(func() { s.peek(victim) })
+		case !s.stormy:
+		case roll < 46:
+			s.source.Crash(victim.Describe().PID)
+		case roll < 50:
+			s.source.Crash(1 + int(pick%16))
+		case roll < 55:
+			victim.Close()
+		case roll < 56 && s.Phase() == pool.Serving:
+			peeks.Go(func() { s.Drain(playing) })
+		}
+	}
+}
+
+// peek makes a request of a session that may not have started yet.
+func (s *schedule) peek(victim *session.Session) {
+	ctx, cancel := bounded()
+	defer cancel()
+	visit, err := victim.Visit(ctx, session.Read)
+	if err == nil {
+		visit.Close()
+	} else if state := victim.Describe().State; errors.Is(err, errHang) || state == "starting" && victim.Life().Err() == nil {
+		s.t.Errorf("a request to a session that is %s got: %v", state, err)
+	}
+}

@@ -1,0 +1,47 @@
+//go:build linux
+
+package session
+
+import (
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
+)
+
+// Description is a look at a session.
+type Description struct {
+	ID   string `json:"id"`
+	Kind Kind   `json:"kind"`
+	// State is "starting", "running" or "failed".
+	State    string    `json:"state"`
+	Attached bool      `json:"attached"`
+	Created  time.Time `json:"created"`
+	LastUsed time.Time `json:"last_used"`
+	Resets   int       `json:"resets"`
+	Steps    int       `json:"steps"`
+	// PID is that of the session's VMM, while it runs.
+	PID int `json:"pid,omitempty"`
+}
+
+// Describe looks at the session.
+func (s *Session) Describe() Description {
+	attached := s.attached() != nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noticeLoss()
+	d := Description{
+		ID: s.ID, Kind: s.Kind, State: s.state.String(), Attached: attached,
+		Created: s.Created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps,
+	}
+	if s.state == Live {
+		d.PID = s.vm.Machine.PID()
+	}
+	return d
+}
+
+// LastVM returns the VM that the session has or last had, or nil if it never had one.
+func (s *Session) LastVM() *instance.Instance {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lastVM
+}

@@ -1,0 +1,96 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"os"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/pressure"
+)
+
+// Fork returns count sessions that each carry on this one's episode, or none.
+// With reseed, even generators that were seeded on purpose go their own ways.
+func (s *Session) Fork(ctx context.Context, count int, reseed bool) ([]*Session, error) {
+	children, err := s.config.Scheduler.Reserve(count)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.contain(func() error { return s.copyTo(ctx, children, reseed) }); err != nil {
+		for _, child := range children {
+			child.Close()
+		}
+		return nil, err
+	}
+	s.log.Debugf("Forked into %d", count)
+	return children, nil
+}
+
+func (s *Session) copyTo(ctx context.Context, children []*Session, reseed bool) error {
+	for _, child := range children {
+		defer child.hold()()
+	}
+	dir, err := s.config.Source.TempDir()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	release := func() {}
+	defer func() { release() }()
+	err = s.capture(ctx, dir, func(parent machine.Machine) error {
+		charged, err := s.config.Scheduler.Charge(len(children), parent.MemoryUse())
+		if err != nil {
+			return err
+		}
+		release = charged
+		return parent.CheckRoom(len(children))
+	})
+	if err != nil {
+		return err
+	}
+	starts, ctx := errgroup.WithContext(ctx)
+	starts.SetLimit(runtime.GOMAXPROCS(0))
+	for _, child := range children {
+		starts.Go(func() error {
+			return child.start(ctx, func(ctx context.Context) error { return child.restore(ctx, dir, reseed) })
+		})
+	}
+	return starts.Wait()
+}
+
+// Checkpoint saves the episode as it is now.
+func (s *Session) Checkpoint(ctx context.Context, label string) (checkpoint.Checkpoint, error) {
+	return s.config.Checkpoints.Add(s.ID, label, func(dir string) error {
+		return s.capture(ctx, dir, func(m machine.Machine) error { return m.CheckRoom(0) })
+	})
+}
+
+// Resume is Start, for a session that carries on the episode in a checkpoint.
+func (s *Session) Resume(ctx context.Context, id string, reseed bool) error {
+	return s.start(ctx, func(ctx context.Context) error {
+		// A checkpoint that will not do is refused before any wait for a slot.
+		if err := s.config.Checkpoints.Use(id, func(string) error { return nil }); err != nil {
+			return err
+		}
+		if err := s.config.Scheduler.Admit(ctx, s); err != nil {
+			return err
+		}
+		return s.config.Checkpoints.Use(id, func(dir string) error {
+			changed, err := s.config.Source.ChangedBytes(dir)
+			if err != nil {
+				return err
+			}
+			release, err := s.config.Scheduler.Charge(1, pressure.LeastVMBytes+changed)
+			if err != nil {
+				return err
+			}
+			defer release()
+			return s.restore(ctx, dir, reseed)
+		})
+	})
+}

@@ -1,0 +1,190 @@
+//go:build linux
+
+// Package session is one client's use of a pool, from its wait for a slot to its end.
+package session
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/pool/panics"
+)
+
+// Kind is how a session was made, which decides what ends it.
+type Kind string
+
+// A socket's session ends with its socket, and the shared one with the pool. The others end when told to, or when idle.
+const (
+	BySocket Kind = "socket"
+	ByMCP    Kind = "mcp"
+	ByURL    Kind = "url"
+	Shared   Kind = "shared"
+)
+
+// Scheduler gives sessions their slots and their VMs.
+type Scheduler interface {
+	// Admit waits until the session has a slot, and Release frees that.
+	Admit(context.Context, *Session) error
+	Release(*Session)
+	// Reserve returns so many new sessions that have slots, or none.
+	Reserve(count int) ([]*Session, error)
+	// Take returns a running VM that nobody has used.
+	Take(context.Context) (*instance.Instance, error)
+	// Charge sets memory aside for clones that each copy so many bytes, and Clone starts one.
+	Charge(count int, each int64) (release func(), err error)
+	Clone(ctx context.Context, dir string, reseed bool) (*instance.Instance, error)
+	Draining() bool
+}
+
+// Policy is what a user chooses of how sessions behave.
+type Policy struct {
+	// FreshOnReset moves a session to a new VM at each reset after its first.
+	FreshOnReset bool
+	// RequireReset refuses a step in a session that was never reset.
+	RequireReset bool
+	// StepTimeout, if not zero, ends an episode whose step or tool call takes longer.
+	StepTimeout time.Duration
+}
+
+// Config is what the sessions of a pool have in common.
+type Config struct {
+	Policy
+	Scheduler   Scheduler
+	Source      machine.Source
+	Checkpoints *checkpoint.Store
+	Metrics     *metrics.Metrics
+	Log         logrus.FieldLogger
+}
+
+// Session has one VM at a time. It is safe for concurrent use.
+type Session struct {
+	ID      string
+	Kind    Kind
+	Created time.Time
+
+	config *Config
+	log    logrus.FieldLogger
+	life   context.Context
+	end    context.CancelCauseFunc
+	lock   lock
+
+	mu sync.Mutex
+	lifecycle
+	activity
+	client  *Attachment
+	episode episode
+}
+
+// episode is what a session has been through. Checkpoints store it, so its fields keep their names.
+type episode struct {
+	Resets, Steps int
+	// Discarded says that the environment which was last reset has since been closed.
+	Discarded bool `json:",omitempty"`
+}
+
+// New returns a session that has no slot or VM until Start. The caller closes it.
+func New(config *Config, kind Kind, id string) *Session {
+	s := &Session{ID: id, Kind: kind, Created: time.Now(), config: config, log: config.Log.WithField("session", id), lock: newLock()}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.state, s.started = Queued, make(chan struct{})
+	s.lastUsed, s.inFlight = s.Created, map[*request]bool{}
+	return s
+}
+
+// Start waits for a slot and a VM. A full pool gives a [*FullError].
+func (s *Session) Start(ctx context.Context) error {
+	return s.start(ctx, func(ctx context.Context) error {
+		if err := s.config.Scheduler.Admit(ctx, s); err != nil {
+			return err
+		}
+		vm, err := s.config.Scheduler.Take(ctx)
+		if err != nil {
+			return err
+		}
+		s.log.Debugf("Started after %v", time.Since(s.Created).Round(time.Millisecond/10))
+		return s.install(vm)
+	})
+}
+
+// start runs what gives the session its first VM. Until that returns, every other use of the session waits.
+func (s *Session) start(ctx context.Context, obtain func(context.Context) error) error {
+	defer s.hold()()
+	ctx, cancel := s.whileOpen(ctx)
+	defer cancel()
+	err := s.contain(func() error { return obtain(ctx) })
+	if err != nil {
+		s.Lose(err)
+	}
+	return err
+}
+
+// Close ends the session, and frees its slot at once. Its VM goes a moment later.
+func (s *Session) Close() { s.CloseBecause(ErrEnded) }
+
+// CloseBecause is Close, with what to tell the session's clients.
+func (s *Session) CloseBecause(cause error) {
+	s.end(cause)
+	// Whoever has the lock gives up now, but a capture that has begun must finish.
+	s.lock.held <- struct{}{}
+	defer s.lock.release()
+	defer s.config.Scheduler.Release(s)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state == Live {
+		s.log.Debugf("Ended after %d resets and %d steps", s.episode.Resets, s.episode.Steps)
+	}
+	s.transition(Closed, nil, context.Cause(s.life))
+}
+
+// Life ends when the session is closed.
+func (s *Session) Life() context.Context { return s.life }
+
+// whileOpen returns a context that also ends with the session.
+func (s *Session) whileOpen(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
+// contain runs f. If that panics, nothing is known of the episode any more, so it is ended.
+func (s *Session) contain(f func() error) error {
+	returned := false
+	err := panics.Catch(s.log, func() error {
+		err := f()
+		returned = true
+		return err
+	})
+	if !returned {
+		if vm, lost := s.live(); lost == nil {
+			vm.Machine.Kill(err)
+		}
+		return &LostError{err}
+	}
+	return err
+}
+
+// count changes the episode's record.
+func (s *Session) count(change func(*episode)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.episode)
+}
+
+func (s *Session) history() episode {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.episode
+}
+
+func isLost(err error) bool { return errors.As(err, new(*LostError)) }

@@ -1,0 +1,131 @@
+//go:build linux
+
+package session
+
+import (
+	"context"
+	"slices"
+
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
+)
+
+// State is where a session is in its life.
+type State int
+
+// The states. Only a Live session has a VM.
+const (
+	// Queued waits for a slot.
+	Queued State = iota
+	// Starting has a slot, and waits for its first VM.
+	Starting
+	Live
+	// Lost has no episode. A reset gives it a new VM.
+	Lost
+	Closed
+)
+
+// successors has the states that may follow each. Live follows Live when a reset brings a new VM.
+var successors = map[State][]State{
+	Queued:   {Starting, Lost, Closed},
+	Starting: {Live, Lost, Closed},
+	Live:     {Live, Lost, Closed},
+	Lost:     {Live, Closed},
+}
+
+// String returns the API's word for the state.
+func (s State) String() string {
+	switch s {
+	case Queued, Starting:
+		return "starting"
+	case Live:
+		return "running"
+	}
+	return "failed"
+}
+
+// lifecycle is a session's state, which only transition changes.
+type lifecycle struct {
+	state State
+	// started is closed once the session is past Starting.
+	started chan struct{}
+	// vm is set while the session is Live, and cause while it is Lost or Closed.
+	vm    *instance.Instance
+	cause error
+	// lastVM stays set after a VM is lost, for what it printed and how it was connected.
+	lastVM *instance.Instance
+}
+
+// transition reports whether the session could move to a state, and retires the VM that it had. The caller holds mu.
+func (s *Session) transition(to State, vm *instance.Instance, cause error) bool {
+	if !slices.Contains(successors[s.state], to) {
+		return false
+	}
+	if s.state <= Starting && to > Starting {
+		close(s.started)
+	}
+	if s.vm != nil {
+		s.vm.Retire()
+	}
+	s.state, s.vm, s.cause = to, vm, cause
+	if vm != nil {
+		s.lastVM = vm
+	}
+	return true
+}
+
+// Admitted is how the scheduler says that the session has a slot. It reports false if none is wanted any more.
+func (s *Session) Admitted() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.life.Err() == nil && s.transition(Starting, nil, nil)
+}
+
+// Lose leaves the session with no episode, for a reason that its requests are then given.
+func (s *Session) Lose(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.transition(Lost, nil, cause)
+}
+
+// install makes vm the session's, or retires it if the session has been closed.
+func (s *Session) install(vm *instance.Instance) error {
+	vm.SetOwner(s.ID)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.transition(Live, vm, nil) {
+		vm.Retire()
+		return s.cause
+	}
+	context.AfterFunc(vm.Server.Life(), func() { _, _ = s.live() })
+	return nil
+}
+
+// noticeLoss moves a session whose episode has ended to Lost. The caller holds mu.
+func (s *Session) noticeLoss() {
+	if s.state != Live {
+		return
+	}
+	// The machine is asked too, since its end reaches the server's a moment later.
+	for _, life := range []context.Context{s.vm.Server.Life(), s.vm.Machine.Life()} {
+		if cause := context.Cause(life); cause != nil {
+			s.transition(Lost, nil, cause)
+			return
+		}
+	}
+}
+
+// live is the only way to the session's VM. If there is none it says why: with a [*LostError], unless the session is closed.
+func (s *Session) live() (*instance.Instance, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noticeLoss()
+	switch s.state {
+	case Live:
+		return s.vm, nil
+	case Lost:
+		return nil, &LostError{s.cause}
+	case Closed:
+		return nil, s.cause
+	}
+	return nil, &LostError{errNotStarted}
+}
