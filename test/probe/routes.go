@@ -112,6 +112,8 @@ func writeFile(r *http.Request) (any, error) {
 	}
 	defer file.Close()
 	if _, err := io.Copy(file, r.Body); err != nil {
+		// Go's client may report its own failed write instead of an early reply.
+		_, _ = io.Copy(io.Discard, r.Body)
 		return nil, err
 	}
 	return nil, file.Sync()

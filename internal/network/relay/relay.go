@@ -7,28 +7,51 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
+
+// lastBytesTimeout bounds how long a broken stream may take to pass on what had arrived.
+const lastBytesTimeout = time.Second
 
 // Join copies between a and b until both directions end, and closes them. The
 // end of one direction is passed on, since a client may still await its answer.
 func Join(a, b net.Conn) {
+	var broken atomic.Bool
 	var directions sync.WaitGroup
-	directions.Go(func() { pass(a, b) })
-	pass(b, a)
+	directions.Go(func() { pass(a, b, &broken) })
+	pass(b, a, &broken)
 	directions.Wait()
+	if broken.Load() {
+		// Closing plainly would make a broken stream look complete.
+		Reset(a)
+		Reset(b)
+		return
+	}
 	_, _ = a.Close(), b.Close()
 }
 
-func pass(to, from net.Conn) {
-	if _, err := io.Copy(to, from); err != nil {
-		// Closing plainly would make a broken stream look complete.
-		Reset(from)
-		Reset(to)
-	} else if half, ok := to.(interface{ CloseWrite() error }); ok {
+func pass(to, from net.Conn, broken *atomic.Bool) {
+	_, err := io.Copy(to, from)
+	switch {
+	case err != nil:
+		broken.Store(true)
+		// A server that refuses an upload answers and then resets, and its answer is still to be passed on.
+		deadline := time.Now().Add(lastBytesTimeout)
+		_, _ = to.SetDeadline(deadline), from.SetDeadline(deadline)
+		if half, ok := to.(interface{ CloseRead() error }); ok {
+			_ = half.CloseRead()
+		}
+	case !broken.Load():
+		closeWrite(to)
+	}
+}
+
+func closeWrite(conn net.Conn) {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	} else {
-		_ = to.Close()
+		_ = conn.Close()
 	}
 }
 
