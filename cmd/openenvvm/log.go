@@ -31,8 +31,11 @@ func (plainFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 	if entry.Level <= logrus.WarnLevel {
 		text = entry.Level.String() + ": " + text
 	}
-	for _, key := range slices.Sorted(maps.Keys(entry.Data)) {
-		text = fmt.Sprintf("[%s=%v] %s", key, entry.Data[key], text)
+	// An event's fields are for programs; its sentence tells people the same.
+	if _, isEvent := entry.Data["event"]; !isEvent {
+		for _, key := range slices.Sorted(maps.Keys(entry.Data)) {
+			text = fmt.Sprintf("[%s=%v] %s", key, entry.Data[key], text)
+		}
 	}
 	return []byte(terminal.Clean(text) + "\n"), nil
 }
@@ -49,11 +52,15 @@ func (jsonFormatter) Format(entry *logrus.Entry) ([]byte, error) {
 
 // guestLineJSON has a stream where the log's own lines have a level.
 func guestLineJSON(session string, stderr bool, line string) string {
+	stream := "stdout"
+	if stderr {
+		stream = "stderr"
+	}
 	text, _ := json.Marshal(struct {
 		Time    time.Time `json:"time"`
 		Stream  string    `json:"stream"`
 		Session string    `json:"session,omitempty"`
 		Message string    `json:"msg"`
-	}{time.Now(), map[bool]string{false: "stdout", true: "stderr"}[stderr], session, line}) // plain data cannot fail
+	}{time.Now(), stream, session, line}) // plain data cannot fail
 	return string(text)
 }

@@ -55,9 +55,10 @@ func (s *service) target(state string) control.Target {
 	return t
 }
 
-// announce writes the line that programs wait for.
+// announce writes the ready event, which programs wait for.
 func (s *service) announce(more string) {
-	s.log.Infof("Serving %s at %s (%s, ready in %.2fs)%s", s.item.Environment, s.item.URL, s.launcher.VMM.Name(), time.Since(s.item.Created).Seconds(), more)
+	s.log.WithFields(logrus.Fields{"event": "ready", "id": s.item.ID, "url": s.item.URL}).Infof("Serving %s at %s (%s, ready in %.2fs)%s",
+		s.item.Environment, s.item.URL, s.launcher.VMM.Name(), time.Since(s.item.Created).Seconds(), more)
 }
 
 // output shows and records a line of a guest. Only a pool names the session.
@@ -70,8 +71,14 @@ func (s *service) output(session string, stderr bool, line string) {
 	if s.logFormat == "json" {
 		labelled = guestLineJSON(session, stderr, line)
 	}
-	to := map[bool]*os.File{false: os.Stdout, true: os.Stderr}[stderr]
-	_, _ = s.screen.Beside(to).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
+	_, _ = s.screen.Beside(outputStream(stderr)).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
+}
+
+func outputStream(stderr bool) *os.File {
+	if stderr {
+		return os.Stderr
+	}
+	return os.Stdout
 }
 
 // Levels implements [logrus.Hook].

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -20,8 +19,6 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
-
-var serving = regexp.MustCompile(`^Serving .* at (http://\S+) \(`)
 
 // served is a run or a pool: this program, started as a user would.
 type served struct {
@@ -45,16 +42,20 @@ func (s *subject) serve(ctx context.Context, verb string, flags ...string) (*ser
 			fmt.Fprintf(feed, "%s=\"%s\"\n", name, strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value))
 		}
 	}()
-	args := slices.Concat([]string{verb, s.launcher.Bundle.Dir, "--attached", "--port", "0", "--env-file", "/proc/self/fd/3"}, flags, s.RunFlags, []string{"--"}, s.Launch.Command)
+	args := slices.Concat([]string{verb, s.launcher.Bundle.Dir, "--attached", "--log-format", "json", "--port", "0", "--env-file", "/proc/self/fd/3"}, flags, s.RunFlags, []string{"--"}, s.Launch.Command)
 	p := &served{cmd: exec.Command("/proc/self/exe", args...), exited: make(chan struct{})}
 	tail, url := terminal.NewTail(10), make(chan string, 1)
 	p.cmd.Args[0], p.cmd.ExtraFiles, p.cmd.Env = "openenvvm", []*os.File{variables}, append(os.Environ(), "OPENENVVM_TOKEN=")
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.cmd.Stderr = terminal.NewLines(func(line string) {
-		if match := serving.FindStringSubmatch(line); match != nil && len(url) == 0 {
-			url <- match[1]
+		var entry struct{ Event, URL, Msg string }
+		if json.Unmarshal([]byte(line), &entry) != nil {
+			entry.Msg = line // as a crash is
 		}
-		fmt.Fprintln(tail, line)
+		if entry.Event == "ready" {
+			url <- entry.URL
+		}
+		fmt.Fprintln(tail, entry.Msg)
 	})
 	if _, err = p.cmd.StdinPipe(); err == nil {
 		err = p.cmd.Start()

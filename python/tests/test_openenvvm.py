@@ -102,9 +102,43 @@ def test_a_cancelled_fork_leaves_no_children(package):
     asyncio.run(play())
 
 
+@pytest.mark.parametrize("args", [[], ["--log-format", "json"], ["--log-format=text"]])
+def test_the_start_does_not_depend_on_the_log_format(package, args, caplog):
+    caplog.set_level("INFO", "openenvvm")
+    with MicroVMProvider(package, args=args) as provider, Pool(package, size=0, args=args) as pool:
+        urls = [provider.start_container(), pool.url]
+        assert all(is_open(url) for url in urls)
+    if "json" in args:
+        assert [entry["url"] for entry in map(json.loads, caplog.messages) if "event" in entry] == urls
+    else:
+        assert [line.split()[3] for line in caplog.messages if line.startswith("Serving ")] == urls
+
+
+def test_a_guest_cannot_say_that_it_is_ready_and_the_start_has_a_limit(package, caplog):
+    caplog.set_level("INFO", "openenvvm")
+    for forged in ('{"event": "ready", "url": "http://x"}', "Serving x at http://x (qemu)"):
+        with pytest.raises(openenvvm.StartError, match="status 0") as refused:
+            MicroVMProvider(package, args=["--", "echo", forged]).start_container()
+        assert forged in caplog.messages and not isinstance(refused.value, TimeoutError)
+
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    silent = ["--port", str(port), "--", "sleep", "1h"]
+    for start in (
+        lambda: MicroVMProvider(package, args=silent).start_container(timeout_s=1),
+        MicroVMProvider(package, args=silent, timeout_s=1).start_container,
+        Pool(package, args=silent, timeout_s=1).status,
+    ):
+        with pytest.raises(openenvvm.StartTimeoutError, match="not ready within 1 s"):
+            start()
+        assert not is_open(f"http://127.0.0.1:{port}")
+
+
 def test_errors_say_what_to_do(package, monkeypatch):
     with pytest.raises(openenvvm.StartError, match="there is no package at"):
         MicroVMProvider().start_container("missing.microvm")
+    with pytest.raises(openenvvm.StartError, match="^unknown flag: --nonsense"):
+        MicroVMProvider(args=["--nonsense"]).start_container(package)
     monkeypatch.setenv("OPENENVVM_BINARY", "/no/such")
     with pytest.raises(openenvvm.BinaryNotFoundError, match="go install"):
         MicroVMProvider().start_container(package)

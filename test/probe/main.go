@@ -47,6 +47,8 @@ func main() {
 		fmt.Println(pid)
 	case "abuse":
 		abuse(args[0])
+	case "echo":
+		fmt.Println(args[0])
 	case "cat":
 		_, _ = io.Copy(os.Stdout, os.Stdin)
 	case "hog":

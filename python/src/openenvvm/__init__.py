@@ -11,6 +11,7 @@ from openenvvm.errors import (
     PoolError,
     SessionLostError,
     StartError,
+    StartTimeoutError,
     UnreachableError,
 )
 from openenvvm.pool import Checkpoint, Pool, Session
@@ -31,5 +32,6 @@ __all__ = [
     "Session",
     "SessionLostError",
     "StartError",
+    "StartTimeoutError",
     "UnreachableError",
 ]

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from openenvvm import _log
 from openenvvm.errors import BinaryNotFoundError, StartError
 
 
@@ -65,11 +66,7 @@ def is_current(package: Path, source: str) -> bool:
 
 
 def convert(source: str, package: Path, convert_args: Sequence[str]) -> None:
-    command = [find_binary(), "convert", source, "--output", str(package), "--force", *convert_args]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    command = [find_binary(), *_log.with_json(["convert", source, "--output", str(package), "--force", *convert_args])]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode != 0:
-        raise StartError(last_error(done.stderr))
-
-
-def last_error(output: str) -> str:
-    return f"\n{output}".rpartition("\nerror: ")[2].strip()
+        raise StartError(_log.last_words([_log.parse(line) for line in done.stderr.split("\n")]))

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import logging
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -12,29 +11,35 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 
-from openenvvm._binary import find_binary, last_error
-from openenvvm.errors import StartError
+from openenvvm import _log
+from openenvvm._binary import find_binary
+from openenvvm.errors import StartError, StartTimeoutError
 
 log = logging.getLogger("openenvvm")
 
 STOP_TIMEOUT_S = 30
-SERVING = re.compile(r"Serving .* at (http://\S+) \(")
 
 
 class Server:
     """The command stops when its standard input closes, which the kernel sees to however Python ends."""
 
     def __init__(
-        self, arguments: Sequence[str], variables: Mapping[str, object], sudo: bool | None, token: str | None = None
+        self,
+        arguments: Sequence[str],
+        variables: Mapping[str, object],
+        sudo: bool | None,
+        timeout_s: float | None,
+        token: str | None = None,
     ) -> None:
         self.url = ""
-        self._lines: collections.deque[str] = collections.deque(maxlen=60)
+        self._entries: collections.deque[_log.Entry] = collections.deque(maxlen=60)
+        self._logs_json = _log.asks_for_json(arguments)
         self._started = threading.Event()
         # A file keeps the values out of the process list, and gets past sudo.
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="openenvvm-") as env_file:
             env_file.writelines(f"{name}={quote(str(value))}\n" for name, value in variables.items())
             env_file.flush()
-            verb, *rest = arguments
+            verb, *rest = _log.with_json(arguments)
             env = {**os.environ, "OPENENVVM_TOKEN": token or ""}
             self._process = subprocess.Popen(
                 [*privileges(sudo, env), find_binary(), verb, "--attached", "--env-file", env_file.name, *rest],
@@ -50,7 +55,11 @@ class Server:
             running.add(self)
             threading.Thread(target=self._read, name="openenvvm", daemon=True).start()
             try:
-                self._started.wait()  # the binary has time limits of its own
+                if not self._started.wait(timeout_s):
+                    raise StartTimeoutError(
+                        f"openenvvm {verb} was not ready within {timeout_s} s. A package's first start is its "
+                        f"slowest; raise timeout_s if it needs longer.\n{_log.last_words(self._entries.copy())}".strip()
+                    )
                 if not self.url:
                     raise StartError(self.last_words())
             except BaseException:
@@ -60,10 +69,12 @@ class Server:
     def _read(self) -> None:
         assert self._process.stdout is not None
         for line in self._process.stdout:
-            self._lines.append(line)
-            log.log(logging.WARNING if line.startswith("warning: ") else logging.INFO, "%s", line.rstrip())
-            if not self.url and (serving := SERVING.match(line)):
-                self.url = serving[1]
+            entry = _log.parse(line)
+            self._entries.append(entry)
+            level = logging.WARNING if entry.level == "warning" else logging.INFO
+            log.log(level, "%s", line.rstrip() if self._logs_json else entry)
+            if entry.event == "ready":
+                self.url = entry.url
                 self._started.set()
         self._process.stdout.close()
         self._process.wait()
@@ -73,7 +84,7 @@ class Server:
         return self._process.poll() is None
 
     def last_words(self) -> str:
-        return last_error("".join(self._lines)) or f"openenvvm exited with status {self._process.poll()}"
+        return _log.last_words(self._entries.copy()) or f"openenvvm exited with status {self._process.poll()}"
 
     def let_go(self) -> None:
         assert self._process.stdin is not None

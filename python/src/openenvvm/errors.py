@@ -13,6 +13,10 @@ class StartError(OpenEnvVMError):
     """An environment could not be converted or started."""
 
 
+class StartTimeoutError(StartError, TimeoutError):
+    """An environment was not ready within `timeout_s`, and has been stopped."""
+
+
 class UnreachableError(OpenEnvVMError):
     """The pool did not answer."""
 

@@ -21,7 +21,7 @@ class Pool:
     """Connects to the pool at a URL, or starts one for a package, a Docker image or any other source.
 
     A pool starts when it is entered or first used. `args` go to `openenvvm pool`,
-    and `convert_args` to `openenvvm convert`.
+    and `convert_args` to `openenvvm convert`. `timeout_s` bounds the start, and each request.
     """
 
     def __init__(
@@ -64,7 +64,8 @@ class Pool:
                 raise UnreachableError("the pool has been closed")
             if not self._base:
                 package = package_for(self._target, self._convert_args)
-                self._server = Server(["pool", package, *self._args], self._env_vars, self._sudo, self._token)
+                arguments = ["pool", package, *self._args]
+                self._server = Server(arguments, self._env_vars, self._sudo, self._timeout_s, self._token)
                 self._base = self._server.url
             return self._base
 

@@ -17,7 +17,7 @@ class MicroVMProvider:
     """Runs one environment in a microVM: `Env.from_docker_image(name, provider=MicroVMProvider())`.
 
     `image` is a package, a Docker image or any other source. `args` go to
-    `openenvvm run`, and `convert_args` to `openenvvm convert`.
+    `openenvvm run`, and `convert_args` to `openenvvm convert`. `timeout_s` bounds the start.
     """
 
     def __init__(
@@ -27,12 +27,14 @@ class MicroVMProvider:
         args: Sequence[str] = (),
         convert_args: Sequence[str] = (),
         sudo: bool | None = None,
+        timeout_s: float | None = None,
         **_: Any,
     ) -> None:
         self._image = image
         self._args = args
         self._convert_args = convert_args
         self._sudo = sudo
+        self._timeout_s = timeout_s
         self._server: Server | None = None
 
     def start_container(
@@ -40,6 +42,8 @@ class MicroVMProvider:
         image: str | os.PathLike[str] | None = None,
         port: int | None = None,
         env_vars: Mapping[str, object] | None = None,
+        *,
+        timeout_s: float | None = None,
         **_: Any,
     ) -> str:
         """Start the VM, and return its URL once it serves. Other providers' arguments are ignored."""
@@ -49,7 +53,9 @@ class MicroVMProvider:
         if self._server is not None and self._server.is_running():
             raise StartError("this provider already runs a VM; use one provider for each environment")
         package = package_for(image, self._convert_args)
-        self._server = Server(["run", package, "--port", str(port or 0), *self._args], env_vars or {}, self._sudo)
+        arguments = ["run", package, "--port", str(port or 0), *self._args]
+        timeout_s = self._timeout_s if timeout_s is None else timeout_s
+        self._server = Server(arguments, env_vars or {}, self._sudo, timeout_s)
         return self._server.url
 
     def wait_for_ready(self, base_url: str, timeout_s: float = 30.0) -> None:
