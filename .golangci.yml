@@ -21,6 +21,9 @@ linters:
             &gateway {pkg: github.com/openenvvm/openenvvm/internal/gateway},
             &baseline {pkg: github.com/openenvvm/openenvvm/internal/baseline},
           ]
+        scheduler:
+          files: ["**/internal/pool/*.go", "!$test"]
+          deny: [{pkg: net/http, desc: the gateway speaks HTTP to clients and pool/upstream to servers}]
         launch:
           files: ["**/internal/{launch,control}/**"]
           deny: [

@@ -2,7 +2,7 @@
 
 IMAGE = openenvvm:latest
 
-.PHONY: build image manual demo test test-race test-kvm test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo test test-unit test-race test-kvm test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -19,7 +19,11 @@ manual: build
 demo:
 	@scripts/with-testbed scripts/demo
 
+test-unit:
+	@scripts/test-unit $(ARGS)
+
 test:
+	@scripts/test-unit
 	@scripts/with-testbed scripts/test $(ARGS)
 
 test-race:

@@ -1,9 +1,5 @@
 //go:build linux
 
-// A crash on any goroutine then shows the seed, which is among its labels.
-//
-//go:debug tracebacklabels=1
-
 package pool_test
 
 import (
@@ -36,6 +32,8 @@ var (
 //
 // All delays come from the seed and pass on a fake clock, so a seed gives the same order of events.
 func TestSchedules(t *testing.T) {
+	// A crash on any goroutine then shows the seed, which is among its labels.
+	t.Setenv("GODEBUG", "tracebacklabels=1")
 	// A pool starts as many VMs at once as there are CPUs.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	done := &tally{counts: map[string]int{}}
@@ -100,7 +98,7 @@ func upTo(random *rand.Rand, longest time.Duration) time.Duration {
 }
 
 func (s *schedule) delayOrFail(operation string, pid int) error {
-	if operation == "yield" {
+	if operation == "set priority" {
 		return nil // it is a plain system call, and is made under a mutex
 	}
 	random := rand.New(rand.NewPCG(s.seed, uint64(pid)<<32|uint64(crc32.ChecksumIEEE([]byte(operation)))))
