@@ -65,7 +65,12 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	var drawing struct {
 		Dots []struct{} `xml:"circle"`
 	}
-	if check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing)); len(drawing.Dots) != map[bool]int{true: 5, false: 7}[*prepared] {
+	dots := 7
+	if *prepared {
+		dots = 5 // the emulated host has no Docker to compare with
+	}
+	check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing))
+	if len(drawing.Dots) != dots {
 		t.Errorf("the chart has %d rows", len(drawing.Dots))
 	}
 	if wantPhrases(t, report.Text(), "cold VM / restored run"); len(live) > 1 {

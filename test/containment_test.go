@@ -116,7 +116,7 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		bystander.reset()
 		filler.reset()
 		filler.write(`{"type":"step","data":{"abuse":"full disk"}}`)
-		p.awaitWithin(startPatience(), `session=`+filler.id + `\] warning: The VM died: it wrote \d+ MiB`)
+		p.awaitWithin(startPatience(), `session=`+filler.id+`\] warning: The VM died: it wrote \d+ MiB`)
 		eventually(t, "its disk to go", func() bool { return len(cached(o.cache, "vms/*/vm-*")) == 2 })
 
 		var disk syscall.Statfs_t

@@ -347,7 +347,10 @@ func TestPoolFindsAHalfOpenSocket(t *testing.T) {
 func TestPoolDrainsOnASignal(t *testing.T) {
 	t.Parallel()
 	for _, ending := range []string{"the episode ends", "a second signal", "the deadline"} {
-		deadline := map[bool]string{true: fmt.Sprint(5**slowdown, "s"), false: "1h"}[ending == "the deadline"]
+		deadline := "1h"
+		if ending == "the deadline" {
+			deadline = fmt.Sprint(5**slowdown, "s")
+		}
 		p := startPool(t, probe, "--drain-timeout", deadline)
 		s := p.connect()
 		s.reset()

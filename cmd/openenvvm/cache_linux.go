@@ -34,7 +34,10 @@ func listCache(asJSON bool) error {
 	}
 	rows := [][]string{{"ID", "KIND", "OF", "SIZE", "LAST USED"}}
 	for _, e := range slices.Concat(cached, saved) {
-		used := map[bool]string{true: "in use", false: ago(e.LastUsed)}[e.InUse]
+		used := ago(e.LastUsed)
+		if e.InUse {
+			used = "in use"
+		}
 		rows = append(rows, []string{fmt.Sprintf("%.19s", e.ID), e.Kind, e.Label, units.BytesSize(float64(e.Bytes)), used})
 	}
 	return printTable(rows)

@@ -102,7 +102,7 @@ func showLogs(ctx context.Context, id string, flags logsFlags) error {
 			if flags.timestamps {
 				entry.Text = entry.Time.UTC().Format(time.RFC3339Nano) + " " + entry.Text
 			}
-			if _, err := fmt.Fprintln(map[bool]*os.File{false: os.Stdout, true: os.Stderr}[entry.Stderr], entry.Text); err != nil {
+			if _, err := fmt.Fprintln(outputStream(entry.Stderr), entry.Text); err != nil {
 				os.Exit(0) // as when piped to head; nothing here needs tidying
 			}
 		}

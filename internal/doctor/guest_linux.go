@@ -20,7 +20,13 @@ const (
 	kvmExitIO                       = 2
 )
 
-var guestRan = map[bool]string{true: "a small guest ran", false: "a VM was made"}[runtime.GOARCH == "amd64"]
+// guestRan says what runGuest has shown. Its guest is x86 code.
+func guestRan() string {
+	if runtime.GOARCH == "amd64" {
+		return "a small guest ran"
+	}
+	return "a VM was made"
+}
 
 // runGuest has KVM run a guest that adds two numbers and writes the sum to a port.
 // It notes how long KVM took to make the VM.

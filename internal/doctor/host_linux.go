@@ -52,7 +52,7 @@ func checkKVM(ctx context.Context) []Check {
 	}
 	switch {
 	case err == nil:
-		return []Check{passed("kvm", "%s", guestRan), checkCreation(creation, identity.Kernel(), os.DirFS("/"))}
+		return []Check{passed("kvm", "%s", guestRan()), checkCreation(creation, identity.Kernel(), os.DirFS("/"))}
 	case os.IsPermission(err):
 		return []Check{{"kvm", report.Warn, err.Error(), `Join its group with "sudo usermod -aG kvm $USER" and log in again, or use sudo.`}}
 	}
@@ -105,7 +105,11 @@ func checkCgroups() Check {
 			`Use sudo, or set Delegate=yes on the unit or scope that it runs in. In a container, mount the cgroups writable.`}
 	}
 	group.Close()
-	return passed("cgroups", "version %d bounds each VMM", map[bool]int{false: 1, true: 2}[parent.Unified])
+	version := 1
+	if parent.Unified {
+		version = 2
+	}
+	return passed("cgroups", "version %d bounds each VMM", version)
 }
 
 func checkLimits() Check {

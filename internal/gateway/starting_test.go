@@ -74,7 +74,7 @@ func TestAChildThatFailsToStartTellsItsSocket(t *testing.T) {
 func TestAPanicEndsOnlyItsOwnEpisode(t *testing.T) {
 	for operation, provoke := range map[string]func(*rig, socket){
 		// A VM that has been idle gets its priority back on the socket's own goroutine.
-		"yield": func(_ *rig, victim socket) {
+		"set priority": func(_ *rig, victim socket) {
 			victim.send("step", action{})
 			victim.wantError("SESSION_ERROR", "a bug of its own")
 		},

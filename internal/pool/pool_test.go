@@ -154,14 +154,14 @@ func TestAnIdleVMGivesWayUntilItHasWork(t *testing.T) {
 		r.start()
 		p, vm := r.player(), r.source.Running()[0]
 		time.Sleep(2 * time.Second)
-		if !vm.Yielding() {
+		if !vm.HasLowPriority() {
 			t.Error("an idle VM kept its priority")
 		}
 		task, err := r.Targets(control.Item{})[0].Open(t.Context(), agent.Task{})
 		check(t, err)
 		time.Sleep(time.Minute)
 		_, _ = task.Write([]byte("x"))
-		if _, err := io.ReadFull(task, make([]byte, 1)); err != nil || vm.Yielding() || p.Life().Err() != nil {
+		if _, err := io.ReadFull(task, make([]byte, 1)); err != nil || vm.HasLowPriority() || p.Life().Err() != nil {
 			t.Errorf("during an operator's task the VM gave way or expired, or the task got %v", err)
 		}
 		check(t, task.Close())

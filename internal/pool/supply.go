@@ -99,7 +99,7 @@ func (p *Pool) addToStandby(i *instance.Instance) {
 	if p.handOver(i) {
 		return
 	}
-	if err := i.Pause(p.life); err != nil {
+	if err := i.StandBy(p.life); err != nil {
 		i.Destroy()
 		p.startFailed(err)
 		return
@@ -141,7 +141,7 @@ func (p *Pool) Take(ctx context.Context) (*instance.Instance, error) {
 			return nil, err
 		}
 		// A VM that died while it stood by is no concern of the session's.
-		if err := i.Resume(ctx); err != nil {
+		if err := i.Wake(ctx); err != nil {
 			i.Destroy()
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)

@@ -129,7 +129,11 @@ func (c *cell) takeOut(name, to string) error {
 // share lets every VMM open a file of the cache. Its folder stays this user's
 // alone, so a VMM reaches only those that are linked into its own.
 func share(path string, writable bool) error {
-	return errors.Join(os.Chown(path, 0, confine.Group), os.Chmod(path, map[bool]os.FileMode{true: 0o660, false: 0o640}[writable]))
+	mode := os.FileMode(0o640)
+	if writable {
+		mode = 0o660
+	}
+	return errors.Join(os.Chown(path, 0, confine.Group), os.Chmod(path, mode))
 }
 
 // start starts the VMM's process, which cannot outlive this one.

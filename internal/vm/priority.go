@@ -12,21 +12,24 @@ import (
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
-// Yield has the VMM run only when nothing else wants to, or else undoes that.
-func (v *VM) Yield(least bool) {
+// SetLowPriority has the VMM run only when nothing else wants to, or else undoes that.
+func (v *VM) SetLowPriority(low bool) {
 	const leastNice, niceToKernel = 19, 20 // getpriority returns the second minus the nice value
 	if v.life.Err() != nil {
 		return // its process id may be another's by now
 	}
 	if v.group != nil {
-		v.group.Yield(least)
+		v.group.SetLowPriority(low)
 	}
 	// Without the capability, a lowered priority could not be put back.
 	if !confine.Has(unix.CAP_SYS_NICE) {
 		return
 	}
 	own, _ := unix.Getpriority(unix.PRIO_PROCESS, 0) // it cannot fail for the caller
-	nice := map[bool]int{true: leastNice, false: niceToKernel - own}[least]
+	nice := niceToKernel - own
+	if low {
+		nice = leastNice
+	}
 	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", v.PID()))
 	for _, thread := range threads {
 		if id, err := strconv.Atoi(thread.Name()); err == nil {

@@ -58,8 +58,8 @@ func (v *VM) Life() context.Context { return v.life }
 // PID returns the id of the VMM's process.
 func (v *VM) PID() int { return v.machine.PID() }
 
-// Private returns the bytes of the host's memory that the VM shares with no other.
-func (v *VM) Private() int64 { return memory.Private(v.PID()) + v.jail.CopiedBytes }
+// MemoryUse returns the bytes of the host's memory that the VM shares with no other.
+func (v *VM) MemoryUse() int64 { return memory.Private(v.PID()) + v.jail.CopiedBytes }
 
 // LastOutput returns the last lines that the guest's command wrote.
 func (v *VM) LastOutput() string { return v.output.String() }
@@ -134,18 +134,18 @@ func (v *VM) Open(ctx context.Context, task agent.Task) (net.Conn, error) {
 // Inherited returns the connection that was open when this VM's parent was captured, or nil.
 func (v *VM) Inherited() net.Conn { return v.inherited }
 
-// Pause has a VM wait for its episode. It stops the guest only under emulation, where an idle guest is
+// StandBy has a VM wait for its episode. It stops the guest only under emulation, where an idle guest is
 // costly and its clocks stop with it. Firecracker lets the monotonic clock run on, so every watchdog in
 // a stopped guest would fire when it woke.
-func (v *VM) Pause(ctx context.Context) error {
+func (v *VM) StandBy(ctx context.Context) error {
 	if !v.template.config.VMM.Emulated() {
 		return nil
 	}
 	return v.machine.Pause(ctx)
 }
 
-// Resume undoes Pause, and sets the guest's clock.
-func (v *VM) Resume(ctx context.Context) error {
+// Wake undoes StandBy, and sets the guest's clock.
+func (v *VM) Wake(ctx context.Context) error {
 	if !v.template.config.VMM.Emulated() {
 		return v.explain(ctx, v.agent.SetClock(ctx))
 	}

@@ -102,18 +102,25 @@ func (g *Group) Start(cmd *exec.Cmd) (err error) {
 	return cmd.Start()
 }
 
-// Yield gives the group the least share of contended CPUs, or else the usual one.
-func (g *Group) Yield(least bool) {
-	file, shares := "cpu.shares", map[bool]int{true: 2, false: 1024}
+// SetLowPriority gives the group the least share of contended CPUs, or else the usual one.
+func (g *Group) SetLowPriority(low bool) {
+	file, least, share := "cpu.shares", 2, 1024
 	if g.parent.Unified {
-		file, shares = "cpu.weight", map[bool]int{true: 1, false: 100}
+		file, least, share = "cpu.weight", 1, 100
 	}
-	_ = g.set(file, shares[least]) // the group may have just gone
+	if low {
+		share = least
+	}
+	_ = g.set(file, share) // the group may have just gone
 }
 
 // WasKilled reports that the kernel killed a process for being over the group's memory.
 func (g *Group) WasKilled() bool {
-	text, _ := os.ReadFile(g.path(map[bool]string{true: "memory.events", false: "memory.oom_control"}[g.parent.Unified]))
+	file := "memory.oom_control"
+	if g.parent.Unified {
+		file = "memory.events"
+	}
+	text, _ := os.ReadFile(g.path(file))
 	_, count, found := strings.Cut(string(text), "oom_kill ")
 	return found && !strings.HasPrefix(count, "0")
 }

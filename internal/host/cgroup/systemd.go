@@ -88,10 +88,14 @@ func enterScope(own string) (string, error) {
 	if slice != "" {
 		properties = append(properties, []string{"Slice", "s", slice})
 	}
+	bus := "--user"
+	if os.Geteuid() == 0 {
+		bus = "--system"
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, "busctl", slices.Concat([]string{
-		map[bool]string{true: "--system", false: "--user"}[os.Geteuid() == 0], "--allow-interactive-authorization=no",
+		bus, "--allow-interactive-authorization=no",
 		"call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
 		"StartTransientUnit", "ssa(sv)a(sa(sv))", name, "fail", strconv.Itoa(len(properties)),
 	}, slices.Concat(properties...), []string{"0"})...).CombinedOutput()

@@ -133,19 +133,19 @@ func (i *Instance) Warm(ctx context.Context) error {
 	})
 }
 
-// Pause stops a VM that is to stand by.
-func (i *Instance) Pause(ctx context.Context) error {
+// StandBy has the VM wait for an episode.
+func (i *Instance) StandBy(ctx context.Context) error {
 	i.paused = true
-	return panics.Catch(i.log(), func() error { return i.Machine.Pause(ctx) })
+	return panics.Catch(i.log(), func() error { return i.Machine.StandBy(ctx) })
 }
 
-// Resume returns once the VM runs, whether or not it was paused.
-func (i *Instance) Resume(ctx context.Context) error {
+// Wake returns once the VM runs, whether or not it stood by.
+func (i *Instance) Wake(ctx context.Context) error {
 	if !i.paused {
 		return context.Cause(i.Machine.Life())
 	}
 	i.paused = false
-	return panics.Catch(i.log(), func() error { return i.Machine.Resume(ctx) })
+	return panics.Catch(i.log(), func() error { return i.Machine.Wake(ctx) })
 }
 
 // SetLowPriority has the VM run only when nothing else wants to, or else undoes that.
@@ -154,6 +154,6 @@ func (i *Instance) SetLowPriority(low bool) {
 	defer i.mu.Unlock()
 	if low != i.lowPriority {
 		i.lowPriority = low
-		i.Machine.Yield(low)
+		i.Machine.SetLowPriority(low)
 	}
 }

@@ -19,15 +19,11 @@ func NewSource(l *launch.Launcher) Source { return launcher{l} }
 
 type launcher struct{ *launch.Launcher }
 
-type microVM struct{ *vm.VM }
-
-func (m microVM) MemoryUse() int64 { return memory.Private(m.PID()) }
-
 func started(guest *vm.VM, err error) (Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return microVM{guest}, nil
+	return guest, nil
 }
 
 func (l launcher) Info() Info {
@@ -52,7 +48,7 @@ func (l launcher) Restore(ctx context.Context, dir string, scope agent.Scope, ou
 func (launcher) ChangedBytes(dir string) (int64, error) { return vm.ChangedBytes(dir) }
 
 func (l launcher) Keep(m Machine, e postmortem.Episode, last int) error {
-	return postmortem.Keep(l.Launcher, m.(microVM).VM, e, last)
+	return postmortem.Keep(l.Launcher, m.(*vm.VM), e, last)
 }
 
 func (launcher) FreeMemory() int64 { return memory.Available() }

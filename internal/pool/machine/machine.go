@@ -26,15 +26,14 @@ type Machine interface {
 	Open(context.Context, agent.Task) (net.Conn, error)
 	Flush(context.Context)
 
-	Pause(context.Context) error
-	Resume(context.Context) error
-	Yield(least bool)
+	StandBy(context.Context) error
+	Wake(context.Context) error
+	SetLowPriority(low bool)
 	CheckRoom(clones int) error
 	Capture(dir string, conn net.Conn) (paused time.Duration, err error)
 
 	PID() int
 	DiskUse() int64
-	// MemoryUse returns the bytes that the machine shares with no other.
 	MemoryUse() int64
 }
 

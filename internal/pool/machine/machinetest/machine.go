@@ -34,9 +34,9 @@ type Machine struct {
 	mu sync.Mutex
 	saved
 	// player is who has acted on the machine, and busy counts the steps that are under way.
-	player           string
-	busy             int
-	paused, yielding bool
+	player              string
+	busy                int
+	paused, lowPriority bool
 }
 
 func newMachine(source *Source, pid int, from saved, output vm.Output) *Machine {
@@ -114,28 +114,28 @@ func (m *Machine) Open(context.Context, agent.Task) (net.Conn, error) {
 // Flush implements [machine.Machine]. Output is never buffered.
 func (*Machine) Flush(context.Context) {}
 
-// Pause implements [machine.Machine].
-func (m *Machine) Pause(context.Context) error {
+// StandBy implements [machine.Machine].
+func (m *Machine) StandBy(context.Context) error {
 	m.locked(func() { m.paused = true })
 	return m.operate("pause")
 }
 
-// Resume implements [machine.Machine].
-func (m *Machine) Resume(context.Context) error {
+// Wake implements [machine.Machine].
+func (m *Machine) Wake(context.Context) error {
 	m.locked(func() { m.paused = false })
 	return m.operate("resume")
 }
 
-// Yield implements [machine.Machine].
-func (m *Machine) Yield(least bool) {
-	_ = m.operate("yield") // the real one cannot fail
-	m.locked(func() { m.yielding = least })
+// SetLowPriority implements [machine.Machine].
+func (m *Machine) SetLowPriority(low bool) {
+	_ = m.operate("set priority") // the real one cannot fail
+	m.locked(func() { m.lowPriority = low })
 }
 
-// Yielding reports that the machine has the lowest priority.
-func (m *Machine) Yielding() (yielding bool) {
-	m.locked(func() { yielding = m.yielding })
-	return yielding
+// HasLowPriority reports that the machine has the lowest priority.
+func (m *Machine) HasLowPriority() (lowPriority bool) {
+	m.locked(func() { lowPriority = m.lowPriority })
+	return lowPriority
 }
 
 // CheckRoom implements [machine.Machine]. A capture takes no disk.
