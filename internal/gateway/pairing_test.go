@@ -15,7 +15,7 @@ const initialized = `{"jsonrpc":"2.0","method":"notifications/initialized"}`
 func TestANotificationHoldsNothingUp(t *testing.T) {
 	for path, notification := range map[string]string{"/mcp": initialized, "/ws": `{"type":"mcp","data":` + initialized + `}`} {
 		t.Run(path, func(t *testing.T) {
-			simulate(t, func(t *testing.T, r *rig) {
+			simulate(t, func(_ *testing.T, r *rig) {
 				r.start()
 				s := r.connect(path)
 				s.write(notification)

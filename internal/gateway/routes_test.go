@@ -173,7 +173,7 @@ func TestAStepThatRaisesKeepsItsEpisode(t *testing.T) {
 }
 
 func TestGuard(t *testing.T) {
-	simulate(t, func(t *testing.T, r *rig) {
+	simulate(t, func(_ *testing.T, r *rig) {
 		r.token = "s3cret/token"
 		r.start()
 		r.want(200, "GET", "/health", "")

@@ -12,9 +12,10 @@ import (
 // startingChild begins to fork a session that was played over HTTP, and returns a child that has no VM yet.
 func startingChild(t *testing.T, r *rig, restoreFailure error) (child string, forked <-chan answer) {
 	r.source.Before = func(operation string, _ int) error {
-		if operation == "capture" {
+		switch operation {
+		case "capture":
 			time.Sleep(5 * time.Second)
-		} else if operation == "restore" {
+		case "restore":
 			return restoreFailure
 		}
 		return nil

@@ -47,7 +47,8 @@ func TestEachHostGetsAVersionThatWorksThere(t *testing.T) {
 		{"1.17.0-dev", "6.18.3", true, ""},
 	} {
 		err := stub(t, c.release).require(toRun(identity.Linux{Release: c.kernel}, c.hasCET))
-		if (err == nil) != (c.needed == "") || err != nil && !(strings.Contains(err.Error(), c.needed) && strings.Contains(err.Error(), "doctor --install")) {
+		explained := err != nil && strings.Contains(err.Error(), c.needed) && strings.Contains(err.Error(), "doctor --install")
+		if (err == nil) != (c.needed == "") || err != nil && !explained {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}
