@@ -21,6 +21,9 @@ func startingChild(t *testing.T, r *rig, restoreFailure error) (child string, fo
 		return nil
 	}
 	r.start()
+	// The first VM stands by even in a pool that keeps none.
+	r.want(204, "DELETE", "/_vm/sessions/"+r.create(), "")
+	time.Sleep(time.Minute)
 	parent := r.create()
 	r.post(at(parent, "/reset"), action{})
 	r.post(at(parent, "/step"), action{Note: "inherited"})
@@ -37,16 +40,20 @@ func startingChild(t *testing.T, r *rig, restoreFailure error) (child string, fo
 }
 
 func TestASocketToAStartingChildWaitsForItsEpisode(t *testing.T) {
-	simulate(t, func(t *testing.T, r *rig) {
-		child, forked := startingChild(t, r, nil)
-		s := r.connect(at(child, "/ws"))
-		if got := <-forked; got.status != 201 {
-			t.Fatalf("the fork got %v", got)
-		}
-		if seen := s.step(action{}); seen.Note != "inherited" || seen.Steps != 2 {
-			t.Errorf("the child saw %+v", seen)
-		}
-	})
+	// A standby VM has a spare socket for its child to inherit, and one that is started on demand has none.
+	for _, standby := range []int{0, 1} {
+		simulate(t, func(t *testing.T, r *rig) {
+			r.config.Size = standby
+			child, forked := startingChild(t, r, nil)
+			s := r.connect(at(child, "/ws"))
+			if got := <-forked; got.status != 201 {
+				t.Fatalf("the fork got %v", got)
+			}
+			if seen := s.step(action{}); seen.Note != "inherited" || seen.Steps != 2 {
+				t.Errorf("the child saw %+v", seen)
+			}
+		})
+	}
 }
 
 func TestAnEarlyResetOfAChildIsNotUndoneByTheFork(t *testing.T) {

@@ -1,4 +1,4 @@
-"""Plays two episodes at once with the stock client, then a fork and a checkpoint. It takes a pool's URL and an action."""
+"""Given a pool's URL and an action, plays two episodes at once with the stock client, then a fork and a checkpoint."""
 
 import json
 import sys
