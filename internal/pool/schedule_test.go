@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -73,7 +74,9 @@ type schedule struct {
 	random *rand.Rand
 	// stormy says that faults are injected. Without them, only a full pool excuses an error.
 	stormy bool
-	done   *tally
+	// settling stops the faults, so that every start comes to an end.
+	settling atomic.Bool
+	done     *tally
 }
 
 func newSchedule(r *rig, seed uint64, done *tally) *schedule {
@@ -103,7 +106,7 @@ func (s *schedule) delayOrFail(operation string, pid int) error {
 	}
 	random := rand.New(rand.NewPCG(s.seed, uint64(pid)<<32|uint64(crc32.ChecksumIEEE([]byte(operation)))))
 	time.Sleep(upTo(random, 300*time.Millisecond))
-	if s.stormy && pid > 1 && random.IntN(25) == 0 {
+	if s.stormy && !s.settling.Load() && pid > 1 && random.IntN(25) == 0 {
 		return fmt.Errorf("the %s failed by chance", operation)
 	}
 	return nil
@@ -121,9 +124,10 @@ func (s *schedule) run() {
 	stop()
 	meddlers.Wait()
 
+	s.settling.Store(true)
 	time.Sleep(15 * time.Second)
 	status := s.Status()
-	if status.Sessions != 0 || status.Queued != 0 || status.VMs > s.config.Size+1 || !s.stormy && (status.VMs != status.Standby || status.Standby < s.config.Size) {
+	if status.Sessions != 0 || status.Queued != 0 || status.VMs != status.Standby || status.VMs > s.config.Size+1 || !s.stormy && status.Standby < s.config.Size {
 		s.t.Errorf("with every session closed, the pool has %+v", status)
 	}
 	for _, entry := range s.logged.AllEntries() {
