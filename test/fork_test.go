@@ -3,6 +3,7 @@
 package test
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 )
@@ -171,6 +173,39 @@ func TestCheckpointsOutliveThePool(t *testing.T) {
 	wantPhrases(t, wantStatus(t, http.StatusConflict, http.MethodPost, p.base+"/_vm/sessions/"+p.create().ID+"/fork", ""), "--cold")
 	if all := p.checkpoints(); len(all) != 1 || all[0].ID != first.ID || all[0].Unfit == "" {
 		t.Errorf("the checkpoints are %+v", all)
+	}
+}
+
+func TestPruningDuringAResumeLosesNoPages(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	p := o.startPool("-n", "0")
+	parent := p.create()
+	connect(t, parent.URL+"/ws").step(`{"note":"saved"}`)
+	id := p.checkpoint(parent.ID).ID
+	p.delete(parent.ID)
+
+	var response http.Response
+	var body string
+	var resuming sync.WaitGroup
+	defer resuming.Wait()
+	resuming.Go(func() { response, body = send(t, http.MethodPost, p.base+"/_vm/sessions", fromCheckpoint(id)) })
+	eventually(t, "the resume to begin", func() bool { return p.status().Sessions == 1 })
+	// With the pool stopped, the prune comes in mid-restore however long it takes.
+	p.signal(syscall.SIGSTOP)
+	defer p.signal(syscall.SIGCONT)
+	o.says("cache", "prune", "--all")
+	p.signal(syscall.SIGCONT)
+	resuming.Wait()
+	if response.StatusCode == http.StatusNotFound {
+		return // the prune came just before the restore, and removed the checkpoint whole
+	}
+	var resumed session
+	if json.Unmarshal([]byte(body), &resumed) != nil || response.StatusCode != http.StatusCreated {
+		t.Fatalf("the resume got %s: %s", response.Status, body)
+	}
+	if seen := connect(t, resumed.URL+"/ws").step(`{}`); seen.Note != "saved" || seen.Steps != 2 {
+		t.Errorf("the resumed episode saw %+v", seen)
 	}
 }
 
