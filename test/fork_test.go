@@ -214,7 +214,10 @@ func TestForksCheckpointsAndDropsMatchAModel(t *testing.T) {
 	cache := t.TempDir()
 	process := vmCommand(t, "pool", probe.path(t), "-n", "1").withOwnCache(cache).start()
 	p := poolProcess{process, process.url()}
-	p.checkpoints() // which makes their folder
+	// The first checkpoint makes a folder, which stays.
+	first := p.create()
+	wantStatus(t, http.StatusNoContent, http.MethodDelete, p.base+"/_vm/checkpoints/"+p.checkpoint(first.ID).ID, "")
+	p.delete(first.ID)
 	p.settle(1)
 	before := p.footprint(cache)
 

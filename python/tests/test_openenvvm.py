@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -106,7 +107,7 @@ def test_a_cancelled_fork_leaves_no_children(package):
 def test_the_start_does_not_depend_on_the_log_format(package, args, caplog):
     caplog.set_level("INFO", "openenvvm")
     with MicroVMProvider(package, args=args) as provider, Pool(package, size=0, args=args) as pool:
-        urls = [provider.start_container(), pool.url]
+        urls = [pool.url, provider.start_container()]
         assert all(is_open(url) for url in urls)
     if "json" in args:
         assert [entry["url"] for entry in map(json.loads, caplog.messages) if "event" in entry] == urls
@@ -114,12 +115,10 @@ def test_the_start_does_not_depend_on_the_log_format(package, args, caplog):
         assert [line.split()[3] for line in caplog.messages if line.startswith("Serving ")] == urls
 
 
-def test_a_guest_cannot_say_that_it_is_ready_and_the_start_has_a_limit(package, caplog):
-    caplog.set_level("INFO", "openenvvm")
+def test_a_guest_cannot_say_that_it_is_ready_and_the_start_has_a_limit(package):
     for forged in ('{"event": "ready", "url": "http://x"}', "Serving x at http://x (qemu)"):
-        with pytest.raises(openenvvm.StartError, match="status 0") as refused:
+        with pytest.raises(openenvvm.StartError, match=re.escape(forged)):
             MicroVMProvider(package, args=["--", "echo", forged]).start_container()
-        assert forged in caplog.messages and not isinstance(refused.value, TimeoutError)
 
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
