@@ -1,14 +1,17 @@
 # ARGS goes to "go test", as in: make test ARGS='-run Pool -v'
 
 IMAGE = openenvvm:latest
+ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
 .PHONY: build image manual demo test test-unit test-race test-kvm test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
 
-image: build
-	docker build -f deploy/Dockerfile -t $(IMAGE) $(ARGS) bin
+# ARCH is the nodes' CPU, which need not be this machine's.
+image:
+	CGO_ENABLED=0 GOOS=linux GOARCH=$(ARCH) go build -o bin/image/openenvvm ./cmd/openenvvm
+	docker build --platform linux/$(ARCH) -f deploy/Dockerfile -t $(IMAGE) $(ARGS) bin/image
 
 # The man pages and the shells' completions, for the .deb.
 manual: build

@@ -1,4 +1,4 @@
-# The pool's image. "make image" builds bin/openenvvm, and then this with bin as its context.
+# The pool's image. "make image" builds the binary for Linux into bin/image, which is the context.
 ARG BASE=debian:12-slim
 FROM ${BASE}
 

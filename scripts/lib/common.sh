@@ -14,8 +14,11 @@ die() {
   exit 1
 }
 
+# keep_variables prints sudo's flag for keeping all of them. sudo-rs ignores -E.
+keep_variables() { echo "--preserve-env=$(compgen -e | grep -vx '_\|SUDO_.*' | paste -sd,)"; }
+
 as_root() {
-  if [ "$(id -u)" = 0 ]; then "$@"; else sudo -E env "PATH=$PATH" "$@"; fi
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$(keep_variables)" env "PATH=$PATH" "$@"; fi
 }
 
 apt_install() {
