@@ -131,6 +131,14 @@ func TestCluster(t *testing.T) {
 		wantPhrases(t, python(t, "testdata/across_pods.py", at(first[i].address), at(first[1-i].address)), "tools and forks work", "KEY=from a secret")
 	}
 
+	wantPhrases(t, python(t, "testdata/quick_start.py", service), "rewards: [1")
+	// "kubectl port-forward" dials loopback in the pod's namespace.
+	tool(t, "nsenter", "--net", "--target", poolOf(t, first[0]), "bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8000")
+
+	// The clients below must hear of a lost pod.
+	tool(t, "helm", "upgrade", "probe", "../deploy/helm/openenvvm", "--reuse-values", "--set", "pool.requireReset=true")
+	rolledOut()
+	first = pods(t)
 	load := startTrainers(t, service, clients)
 	episodes, failures := load.round(t, clients)
 	for _, p := range first {
@@ -148,7 +156,7 @@ func TestCluster(t *testing.T) {
 	t.Logf("a rolling update lost none of %d episodes", len(episodes))
 
 	victim := pods(t)[0]
-	killPool(t, victim)
+	tool(t, "sh", "-c", "kill -9 "+poolOf(t, victim)) // with no chance to drain, as the loss of its node would
 	episodes, failures = load.round(t, clients)
 	// A client that had no episode yet may have been sent to the dead pod by the Service.
 	harmed := slices.DeleteFunc(slices.Clone(failures), func(e played) bool { return e.Owner == victim.address || e.Owner == "" })
@@ -158,13 +166,13 @@ func TestCluster(t *testing.T) {
 	t.Logf("killing a pod gave %d errors in %d episodes, none of them another pod's, and every client played on: %+v", len(failures), len(episodes), failures)
 }
 
-// killPool ends a pod's process with no chance to drain, as the loss of its node would.
-func killPool(t *testing.T, victim pod) {
+// poolOf returns the id of a pod's process.
+func poolOf(t *testing.T, p pod) string {
 	for _, name := range names(t, "/proc") {
-		if command, _ := os.ReadFile("/proc/" + name + "/cmdline"); strings.Contains(string(command), "\x00--host="+victim.address+"\x00") {
-			tool(t, "sh", "-c", "kill -9 "+name)
-			return
+		if command, _ := os.ReadFile("/proc/" + name + "/cmdline"); strings.Contains(string(command), "\x00--advertise="+p.address+"\x00") {
+			return name
 		}
 	}
-	t.Fatalf("%s has no process", victim.name)
+	t.Fatalf("%s has no process", p.name)
+	return ""
 }

@@ -84,7 +84,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 				send("error", object{"code": "EXECUTION_ERROR", "message": "it was asked to"})
 				continue
 			}
-			send("observation", object{"observation": step(message.Data), "done": message.Data.Done})
+			send("observation", object{"observation": step(message.Data), "reward": 1, "done": message.Data.Done})
 		case "":
 			_ = wsjson.Write(r.Context(), conn, object{"jsonrpc": "2.0", "result": step(action{})})
 		default:

@@ -9,7 +9,8 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
-# A Secret of type kubernetes.io/dockerconfigjson, for the package's registry.
+# A Secret of type kubernetes.io/dockerconfigjson, for the package's registry. Each new pod
+# pulls with it, so renew one that expires, as ECR's does after 12 hours.
 registrySecret: ""
 
 auth:
@@ -28,8 +29,9 @@ pool:
   max: 0
   # How long a pod that is stopping lets its episodes go on. Allow two episodes.
   drainSeconds: 300
-  # A client whose pod was lost reconnects silently. This gives its next step an error.
-  requireReset: true
+  # A client whose pod was lost reconnects silently. This gives its next step an error, but
+  # also refuses every step of a trainer that never resets the server, as TRL's quick start does not.
+  requireReset: false
   # More flags for "openenvvm pool".
   args: []
 
@@ -69,7 +71,7 @@ autoscaling:
   enabled: false
   minReplicas: 2
   maxReplicas: 16
-  # Sessions and their queue, as a share of the places.
+  # Sessions and their queue, as a share of the slots.
   targetLoad: 700m
 
 serviceMonitor:

@@ -60,7 +60,9 @@ spec:
           args:
             - pool
             - {{ .Values.package | quote }}
-            - --host=$(POD_IP)
+            # "kubectl port-forward" dials the pod's loopback.
+            - --host=0.0.0.0
+            - --advertise=$(POD_IP)
             - --port=8000
             - --peers=kubernetes:{{ include "openenvvm.name" . }}
             - --vmm={{ ternary "auto" "firecracker" .Values.emulation.allow }}
