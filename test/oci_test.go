@@ -74,7 +74,7 @@ func TestPackagesGoThroughARegistry(t *testing.T) {
 	f.cuts.Store(0)
 	f.alterations.Store(1000)
 	command("pull", ref, "-o", dir+"/out").fails("pulling")
-	command("pull", host+"/envs/probe:2", "-o", dir+"/out").fails("push the package first")
+	command("pull", host+"/envs/probe:2", "-o", dir+"/out").fails("push it first")
 	if left := names(t, dir); len(left) > 0 {
 		t.Errorf("broken pulls left %v", left)
 	}
@@ -104,7 +104,7 @@ func TestPackagesGoThroughARegistry(t *testing.T) {
 	command("validate", "oci:"+ref, "--cold").start().await(`pass +episode`)
 
 	image, _, imageConfig := privateImage(t)
-	if o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "convert docker:"); strings.Contains(pushed.output(), "secret") {
+	if o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "convert registry:"); strings.Contains(pushed.output(), "secret") {
 		t.Error("the password was shown")
 	}
 }

@@ -3,6 +3,7 @@
 package test
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,7 +12,7 @@ import (
 	"testing"
 )
 
-// releases are the commits whose packages and checkpoints every later build must open.
+// releases are the commits whose packages, pushed packages and checkpoints every later build must open.
 var releases = []string{"92417c5"}
 
 func buildRelease(t testing.TB, commit, output string) {
@@ -44,6 +45,14 @@ func TestWhatAReleaseStoredStillOpens(t *testing.T) {
 				p.cmd.Path = program
 				return serving(p)
 			}
+
+			host, logins := privateRegistry(t, func(open http.Handler) http.Handler { return open })
+			pushing := openenvvm(t, "push", made+"/probe.microvm", host+"/probe:1").withEnv("DOCKER_CONFIG=" + logins)
+			pushing.cmd.Path = made + "/openenvvm"
+			pushing.succeeds()
+			pulled := t.TempDir() + "/pulled.microvm"
+			openenvvm(t, "pull", host+"/probe:1", "-o", pulled).withEnv("DOCKER_CONFIG=" + logins).succeeds()
+			wantSamePackage(t, made+"/probe.microvm", pulled)
 
 			old := start(made + "/openenvvm")
 			s := old.connect()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/store/blob"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
@@ -17,6 +18,9 @@ import (
 // cacheEntries returns what can be made again, and what cannot.
 func cacheEntries() (cached, saved []snapshot.Entry, err error) {
 	cached, cacheErr := snapshot.List()
+	for _, e := range blob.List() {
+		cached = append(cached, snapshot.Describe(e.Dir, "blob", e.Label))
+	}
 	failed, failedErr := postmortem.List()
 	saved = checkpoint.Entries()
 	for _, e := range failed {

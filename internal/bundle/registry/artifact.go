@@ -1,5 +1,5 @@
-// Package registry keeps packages in OCI registries, as artefacts with a
-// compressed blob for each file. docs/package-format.md describes them.
+// Package registry keeps packages in OCI registries, as artefacts with
+// compressed blobs for each file. docs/package-format.md describes them.
 package registry
 
 import (
@@ -26,14 +26,6 @@ import (
 
 // Scheme comes before a reference where a package's folder could stand.
 const Scheme = "oci:"
-
-const (
-	configType = "application/vnd.openenvvm.package.v1+json"
-	fileType   = "application/vnd.openenvvm.file.v1+zstd"
-	nameKey    = "org.opencontainers.image.title"
-	sizeKey    = "dev.openenvvm.size"
-	attempts   = 5
-)
 
 // Progress hears how far a part of a transfer has come.
 type Progress func(what string, done, total int64)
@@ -94,9 +86,9 @@ func explain(err error) error {
 	case !errors.As(err, &refusal):
 		return err
 	case refusal.StatusCode == http.StatusUnauthorized, refusal.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("%w\nLog in with \"docker login\". Under sudo, the credentials are root's unless DOCKER_CONFIG is kept", err)
+		return fmt.Errorf("%w\nLog in with \"docker login\". Under sudo, a credential helper is used only if DOCKER_CONFIG is set", err)
 	case refusal.StatusCode == http.StatusNotFound:
-		return fmt.Errorf("%w\nCheck the name and the tag, or push the package first", err)
+		return fmt.Errorf("%w\nCheck the name and the tag, or push it first", err)
 	}
 	return err
 }

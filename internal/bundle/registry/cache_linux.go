@@ -2,15 +2,11 @@ package registry
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
-	"github.com/openenvvm/openenvvm/internal/host/sparse"
-	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 )
 
@@ -53,21 +49,4 @@ func Open(ctx context.Context, target string, progress Progress) (_ *bundle.Bund
 		release()
 	}
 	return pkg, release, err
-}
-
-// fetchShared goes through the cache, for a file that most packages have in common.
-func (a *artifact) fetchShared(ctx context.Context, f file, path string) error {
-	const content = "content"
-	entry, err := snapshot.Open(ctx, "blob-"+cache.Key(f.blob.Digest.String(), f.size), snapshot.Builder{
-		Label: f.name, Waiting: func() {},
-		Build: func(dir string) error { return a.fetch(ctx, f, filepath.Join(dir, content)) },
-	})
-	if err != nil {
-		return err
-	}
-	defer entry.Close()
-	if err := sparse.Copy(path, filepath.Join(entry.Dir, content)); err != nil {
-		return err
-	}
-	return os.Chmod(path, 0o644)
 }

@@ -17,7 +17,3 @@ func Open(_ context.Context, target string, _ Progress) (_ *bundle.Bundle, relea
 	pkg, err := bundle.Open(target)
 	return pkg, func() {}, err
 }
-
-func (a *artifact) fetchShared(ctx context.Context, f file, path string) error {
-	return a.fetch(ctx, f, path)
-}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/klauspost/compress/zstd"
@@ -25,8 +27,12 @@ import (
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
+// attempts is how often each upload is tried.
+const attempts = 5
+
 // Push stores the package in dir under a reference, and returns one by digest.
-// The manifest goes last, so the reference never names half a package.
+// The manifest goes last, so the reference never names half a package. Parts that
+// the registry has are not sent, so a push that broke off resumes.
 func Push(ctx context.Context, dir, reference string, progress Progress) (string, error) {
 	ref, err := parseReference(reference)
 	if err != nil {
@@ -62,18 +68,22 @@ func Push(ctx context.Context, dir, reference string, progress Progress) (string
 	described, _ := partial.Descriptor(config) // it is in memory
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: *described}
 	for _, name := range pkg.Names() {
-		b := &blob{ctx: ctx, path: filepath.Join(work.Path, name), progress: progress}
-		if err := b.compress(pkg, name); err != nil {
-			return "", err
-		}
-		layer, _ := partial.CompressedToLayer(b) // it only wraps
-		if err := errors.Join(pusher.Upload(ctx, ref.Context(), layer), os.Remove(b.path)); err != nil {
+		parts, err := pushFile(ctx, pkg, name, filepath.Join(work.Path, "part"), progress, func(layer v1.Layer) error {
+			return pusher.Upload(ctx, ref.Context(), layer)
+		})
+		if err != nil {
 			return "", fmt.Errorf("pushing %s to %s: %w", name, ref, explain(err))
 		}
-		manifest.Layers = append(manifest.Layers, b.descriptor)
+		manifest.Layers = append(manifest.Layers, parts...)
 	}
 	text, _ := json.Marshal(manifest) // plain data cannot fail
-	if err := pusher.Put(ctx, ref, rawManifest(text)); err != nil {
+	err = pusher.Put(ctx, ref, rawManifest(text))
+	var refusal *transport.Error
+	if errors.As(err, &refusal) && (refusal.StatusCode == http.StatusBadRequest || refusal.StatusCode == http.StatusUnsupportedMediaType) {
+		text, _ = json.Marshal(withStandardTypes(manifest))
+		err = pusher.Put(ctx, ref, rawManifest(text))
+	}
+	if err != nil {
 		return "", fmt.Errorf("pushing to %s: %w", ref, explain(err))
 	}
 	return ref.Context().Digest(fmt.Sprintf("sha256:%x", sha256.Sum256(text))).String(), nil
@@ -84,26 +94,49 @@ type rawManifest []byte
 func (m rawManifest) RawManifest() ([]byte, error)      { return m, nil }
 func (rawManifest) MediaType() (types.MediaType, error) { return types.OCIManifestSchema1, nil }
 
-// blob is a file, compressed on disk so that its digest is known ahead and its upload can be tried again.
-type blob struct {
-	ctx        context.Context
-	path       string
-	descriptor v1.Descriptor
-	progress   Progress
-}
-
-// compress gives the same bytes for the same file, so packages share their kernel's blob.
-func (b *blob) compress(pkg *bundle.Bundle, name string) (err error) {
+// pushFile compresses one part after another into scratch, and uploads it.
+func pushFile(ctx context.Context, pkg *bundle.Bundle, name, scratch string, progress Progress, upload func(v1.Layer) error) (parts []v1.Descriptor, err error) {
 	in, err := pkg.OpenFile(name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer in.Close()
 	info, err := in.Stat()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	out, err := os.Create(b.path)
+	total := info.Size()
+	for offset := int64(0); offset == 0 || offset < total; offset += partSize(total) {
+		size := min(partSize(total), total-offset)
+		p := &compressedPart{ctx: ctx, path: scratch}
+		p.tell = func(sent int64) {
+			progress("Pushing "+name, offset+int64(float64(size)*float64(sent)/float64(p.descriptor.Size)), total)
+		}
+		progress("Pushing "+name, offset, total)
+		if err := p.compress(io.NewSectionReader(in, offset, size)); err != nil {
+			return nil, err
+		}
+		layer, _ := partial.CompressedToLayer(p) // it only wraps
+		if err := upload(layer); err != nil {
+			return nil, err
+		}
+		p.descriptor.Annotations = map[string]string{nameKey: name, sizeKey: strconv.FormatInt(size, 10), offsetKey: strconv.FormatInt(offset, 10)}
+		parts = append(parts, p.descriptor)
+	}
+	return parts, nil
+}
+
+// compressedPart is on disk, so that its digest is known ahead and its upload can be tried again.
+type compressedPart struct {
+	ctx        context.Context
+	path       string
+	descriptor v1.Descriptor
+	tell       func(sent int64)
+}
+
+// compress gives the same bytes for the same part, so packages share their kernel's blobs.
+func (p *compressedPart) compress(in io.Reader) (err error) {
+	out, err := os.Create(p.path)
 	if err != nil {
 		return err
 	}
@@ -113,30 +146,26 @@ func (b *blob) compress(pkg *bundle.Bundle, name string) (err error) {
 	if err != nil {
 		return err
 	}
-	size, err := io.Copy(encoder, &counter{Reader: in, ctx: b.ctx, tell: func(done int64) { b.progress("Compressing "+name, done, info.Size()) }})
+	_, err = io.Copy(encoder, &counter{Reader: in, ctx: p.ctx, tell: func(int64) {}})
 	if err = errors.Join(err, encoder.Close()); err != nil {
 		return err
 	}
-	b.descriptor = v1.Descriptor{
-		MediaType: fileType, Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(hash.Sum(nil))},
-		Annotations: map[string]string{nameKey: name, sizeKey: strconv.FormatInt(size, 10)},
-	}
-	b.descriptor.Size, err = out.Seek(0, io.SeekCurrent)
+	p.descriptor = v1.Descriptor{MediaType: fileType, Digest: v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(hash.Sum(nil))}}
+	p.descriptor.Size, err = out.Seek(0, io.SeekCurrent)
 	return err
 }
 
-func (b *blob) Digest() (v1.Hash, error)            { return b.descriptor.Digest, nil }
-func (b *blob) Size() (int64, error)                { return b.descriptor.Size, nil }
-func (b *blob) MediaType() (types.MediaType, error) { return fileType, nil }
+func (p *compressedPart) Digest() (v1.Hash, error)            { return p.descriptor.Digest, nil }
+func (p *compressedPart) Size() (int64, error)                { return p.descriptor.Size, nil }
+func (p *compressedPart) MediaType() (types.MediaType, error) { return fileType, nil }
 
-func (b *blob) Compressed() (io.ReadCloser, error) {
-	file, err := os.Open(b.path)
+func (p *compressedPart) Compressed() (io.ReadCloser, error) {
+	file, err := os.Open(p.path)
 	if err != nil {
 		return nil, err
 	}
-	tell := func(done int64) { b.progress("Pushing "+b.descriptor.Annotations[nameKey], done, b.descriptor.Size) }
 	return struct {
 		io.Reader
 		io.Closer
-	}{&counter{Reader: file, ctx: b.ctx, tell: tell}, file}, nil
+	}{&counter{Reader: file, ctx: p.ctx, tell: p.tell}, file}, nil
 }

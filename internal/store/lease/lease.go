@@ -1,4 +1,4 @@
-//go:build linux
+//go:build unix
 
 // Package lease is the one judge of which folders of the cache are in use, by
 // this process or by any other. Whatever reads a folder holds a lease on it,

@@ -3,8 +3,6 @@
 package snapshot
 
 import (
-	"cmp"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,30 +11,16 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/docker/go-units"
-
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
-// LimitVariable names the environment variable that bounds the snapshots' size on disk.
-const LimitVariable = "OPENENVVM_CACHE_LIMIT"
-
 const (
-	defaultLimit = "20GiB"
-	draftPrefix  = "draft-"
-	cachePart    = "snapshots"
-	labelFile    = "label"
+	draftPrefix = "draft-"
+	cachePart   = "snapshots"
+	labelFile   = "label"
 )
-
-func sizeLimit() (int64, error) {
-	limit, err := units.RAMInBytes(cmp.Or(os.Getenv(LimitVariable), defaultLimit))
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w; write a size such as %s", LimitVariable, err, defaultLimit)
-	}
-	return limit, nil
-}
 
 // Entry describes a snapshot, or a disk or a package that is kept as one is.
 type Entry struct {

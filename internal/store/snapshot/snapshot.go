@@ -50,7 +50,7 @@ func Open(ctx context.Context, key string, builder Builder) (*Snapshot, error) {
 	if s := hold(dir); s != nil {
 		return s, nil
 	}
-	limit, err := sizeLimit()
+	limit, err := cache.Limit()
 	if err != nil {
 		return nil, err
 	}

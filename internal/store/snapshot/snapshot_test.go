@@ -12,7 +12,7 @@ import (
 
 func TestSnapshotsAreBuiltOnceAndEvictedOnlyWhenUnused(t *testing.T) {
 	t.Setenv(cache.Variable, t.TempDir())
-	t.Setenv(LimitVariable, "100KiB")
+	t.Setenv(cache.LimitVariable, "100KiB")
 	open := func(key string, wantBuilt bool) *Snapshot {
 		t.Helper()
 		s, err := Open(t.Context(), key, Builder{Build: func(dir string) error { return os.WriteFile(dir+"/memory", bytes.Repeat([]byte{1}, 64<<10), 0o600) }})

@@ -1,0 +1,133 @@
+// Package download fetches over HTTP through faults: it tries again, waits out
+// rate limits, gives up on a stalled server, and resumes a file where it broke off.
+package download
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+const (
+	// attempts is how often in a row a request may fail without getting any further.
+	attempts = 5
+	// maxWait is the Hub's window for rate limits.
+	maxWait = 5 * time.Minute
+)
+
+// stallTimeout is how long a server may send nothing. Tests shorten it.
+var stallTimeout = time.Minute
+
+// Client makes GET requests.
+type Client struct {
+	HTTP *http.Client
+	// Explain, if set, gives the error for an answer that is no success.
+	Explain func(*http.Response) error
+	// Waiting, if set, hears of a wait that a rate limit asks for.
+	Waiting func(time.Duration)
+}
+
+// StatusError is an answer that is no success.
+type StatusError struct {
+	error
+	Code int
+	wait time.Duration
+}
+
+func (e *StatusError) Unwrap() error { return e.error }
+
+func (e *StatusError) temporary() bool {
+	return e.Code >= 500 || e.Code == http.StatusTooManyRequests || e.Code == http.StatusRequestTimeout
+}
+
+// Get calls read with the answer, and again with a new one if that fails.
+func (c Client) Get(ctx context.Context, url string, read func(*http.Response) error) error {
+	return c.retry(ctx, func() (bool, error) { return false, c.getOnce(ctx, url, "", read) })
+}
+
+// retry repeats try, which reports whether it got further than any try before.
+func (c Client) retry(ctx context.Context, try func() (advanced bool, err error)) error {
+	for failures := 1; ; failures++ {
+		advanced, err := try()
+		if advanced {
+			failures = 1
+		}
+		var status *StatusError
+		var onDisk *fs.PathError
+		refused := errors.As(err, &status) && !status.temporary()
+		if err == nil || refused || failures == attempts || errors.As(err, &onDisk) || errors.Is(err, ErrWrongContent) {
+			return err
+		}
+		wait := time.Duration(failures) * 300 * time.Millisecond
+		if status != nil && status.wait > 0 {
+			wait = status.wait
+			if c.Waiting != nil {
+				c.Waiting(wait)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (c Client) getOnce(ctx context.Context, url, byteRange string, read func(*http.Response) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("the server sent nothing for %v", stallTimeout)) })
+	defer stalled.Stop()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	if byteRange != "" {
+		request.Header.Set("Range", byteRange)
+	}
+	response, err := c.HTTP.Do(request)
+	if err != nil {
+		// The wrapping repeats the address, which may hold a password or a signature.
+		return cmp.Or(context.Cause(ctx), errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return c.statusError(response)
+	}
+	response.Body = watchedBody{response.Body, stalled}
+	if err := read(response); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+func (c Client) statusError(response *http.Response) error {
+	err := fmt.Errorf("the server answered %s", response.Status)
+	if c.Explain != nil {
+		err = cmp.Or(c.Explain(response), err)
+	}
+	seconds := response.Header.Get("Retry-After")
+	// The Hub follows the IETF's draft, as in `"api";r=0;t=55`.
+	if reset := regexp.MustCompile(`;\s*t\s*=\s*(\d+)`).FindStringSubmatch(response.Header.Get("RateLimit")); reset != nil && response.StatusCode == http.StatusTooManyRequests {
+		seconds = reset[1]
+	}
+	wait, _ := strconv.ParseUint(seconds, 10, 16)
+	return &StatusError{err, response.StatusCode, min(time.Duration(wait)*time.Second, maxWait)}
+}
+
+type watchedBody struct {
+	io.ReadCloser
+	stalled *time.Timer
+}
+
+func (b watchedBody) Read(p []byte) (int, error) {
+	b.stalled.Reset(stallTimeout)
+	return b.ReadCloser.Read(p)
+}
