@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo test test-unit test-race test-kvm test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo test test-unit test-race test-kvm test-engines test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -34,6 +34,9 @@ test-race:
 
 test-kvm:
 	@scripts/with-testbed scripts/test-kvm $(ARGS)
+
+test-engines:
+	@scripts/with-testbed scripts/test-engines $(ARGS)
 
 test-arm64:
 	@scripts/with-testbed scripts/test-arm64 $(ARGS)

@@ -5,6 +5,7 @@ package test
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -53,6 +54,60 @@ func BenchmarkConvert(b *testing.B) {
 		}
 	}
 	rows.report(b, [2]string{"usual", "convert"}, [2]string{"usual+pyc", "convert"})
+}
+
+// BenchmarkConvertArchive sets a saved image to package, with no engine, against loading it and the usual way.
+func BenchmarkConvertArchive(b *testing.B) {
+	archive, rows := b.TempDir()+"/image.tar", timings{}
+	// The engine would not load layers that it has, so the files become a layer that is new to it.
+	flatten := exec.Command("sh", "-ec", `id=$(docker create "$0"); image=$(docker export "$id" | docker import -c 'CMD ["none"]' -); docker rm "$id"
+		docker save -o "$1" "$image"; docker rmi "$image"`, imageOf(b, measured().path(b)), archive)
+	check(b, flatten.Run())
+	for range *benchRuns {
+		dir := b.TempDir()
+		syscall.Sync()
+		rows.time("convert", func() { convertArchive(b, archive, dir) })
+
+		var image []byte
+		usual := exec.Command("sh", "-ec", `image=$(docker load -q -i "$0" | sed 's/.* //'); id=$(docker create "$image"); mkdir tree
+			docker export "$id" | tar -x -C tree; mke2fs -q -t ext4 -d tree root.ext4 16G >&2; docker rm "$id" >&2; printf %s "$image"`, archive)
+		usual.Dir = dir
+		syscall.Sync()
+		rows.time("usual", func() {
+			var err error
+			image, err = usual.Output()
+			check(b, err)
+		})
+		check(b, errors.Join(exec.Command("docker", "rmi", string(image)).Run(), os.RemoveAll(dir)))
+	}
+	rows.report(b, [2]string{"usual", "convert"})
+}
+
+// convertArchive returns the peak memory.
+func convertArchive(b *testing.B, archive, dir string) (peakMiB float64) {
+	p := openenvvm(b, "convert", "docker-archive:"+archive, "-o", dir+"/out.microvm", "--no-bytecode").withEnv(noEngine).succeeds()
+	return float64(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+}
+
+// BenchmarkConvertLargeArchive gives the peak memory for a large image, and for one near the limit on files.
+func BenchmarkConvertLargeArchive(b *testing.B) {
+	probe.path(b) // so that the kernel is in the cache
+	b.ReportMetric(0, "ns/op")
+	// Each file repeats a block of noise, so that the archive is small and the disk is not.
+	block := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(block[:4096])
+	block = bytes.Repeat(block[:4096], len(block)/4096)
+	for row, shape := range map[string]struct{ files, size int64 }{"large": {1024 * *largeGiB, 1 << 20}, "many": {2_900_000, 0}} {
+		dir := b.TempDir()
+		archive := archiveOfLayer(b, func(out *tar.Writer) {
+			for i := range shape.files {
+				check(b, out.WriteHeader(&tar.Header{Name: fmt.Sprintf("%d/%d", i/100, i), Mode: 0o644, Size: shape.size}))
+				_, _ = out.Write(block[:shape.size]) // the next header repeats any error
+			}
+		})
+		b.ReportMetric(convertArchive(b, archive, dir), row+"-peak-MiB")
+		check(b, os.RemoveAll(dir))
+	}
 }
 
 // compiledImage returns the image that has the same files as the package: those of image, and its bytecode.

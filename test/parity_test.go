@@ -17,6 +17,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
 )
 
 // oddFiles is a layer of what image converters get wrong.
@@ -79,6 +81,13 @@ func TestAProgramSeesTheSameMachineAsInDocker(t *testing.T) {
 				check(t, os.CopyFS(dir, os.DirFS(source)))
 				openenvvm(t, convertArgs(dir, made+"/out.microvm", "-f", "recipe", "--memory", "192")...).succeeds()
 
+				// The same bytes need no second survey.
+				ref, dockerConfig := pushImage(t, made+"/out.microvm")
+				direct, _ := converted(t, "registry:"+ref, []string{noEngine, "DOCKER_CONFIG=" + dockerConfig})
+				if got, want := runsAs(t, direct), runsAs(t, made+"/out.microvm"); got != want {
+					t.Errorf("with no engine the image gave %s, and through Docker %s", got, want)
+				}
+
 				var stderr bytes.Buffer
 				container := exec.Command("docker", append([]string{"run", "--rm", "--network", "none", "-e", "REPLACED=a=b c", imageOf(t, made+"/out.microvm")}, command...)...)
 				container.Stderr = &stderr
@@ -104,6 +113,14 @@ func TestAProgramSeesTheSameMachineAsInDocker(t *testing.T) {
 			}
 		})
 	}
+}
+
+// runsAs returns all that a guest could notice of a package: its files' digests and its image's settings.
+func runsAs(t *testing.T, pkg string) string {
+	var meta bundle.Metadata
+	check(t, json.Unmarshal([]byte(read(t, pkg, "metadata.json")), &meta))
+	meta.Image.ID = "" // which an engine on the containerd store takes from the manifest
+	return fmt.Sprintf("%+v", []any{meta.Files, meta.Image, meta.PortHints, meta.PythonLibs})
 }
 
 func imageOf(t testing.TB, pkg string) string {

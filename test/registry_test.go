@@ -21,7 +21,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/google/go-containerregistry/pkg/registry"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/openenvvm/openenvvm/internal/network/relay"
 )
@@ -47,14 +46,7 @@ func privateImage(t *testing.T) (ref, marker, dockerConfig string) {
 	host, dockerConfig := privateRegistry(t, func(open http.Handler) http.Handler { return open })
 	ref, marker = host+"/base:1", rand.Text()
 
-	image, err := crane.Image(map[string][]byte{"marker": []byte(marker)})
-	check(t, err)
-	config, err := image.ConfigFile()
-	check(t, err)
-	config.OS, config.Architecture, config.Config.Cmd = "linux", runtime.GOARCH, []string{"/marker"}
-	image, err = mutate.ConfigFile(image, config)
-	check(t, err)
-	check(t, crane.Push(image, ref, crane.WithAuth(&authn.Basic{Username: "me", Password: "secret"})))
+	check(t, crane.Push(markedImage(t, runtime.GOARCH, marker), ref, crane.WithAuth(&authn.Basic{Username: "me", Password: "secret"})))
 	return ref, marker, dockerConfig
 }
 

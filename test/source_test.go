@@ -150,14 +150,22 @@ func TestConvertTakesAnImage(t *testing.T) {
 	wantFile(t, local, "/marker", marker)
 }
 
-func TestConvertForAnotherCPU(t *testing.T) {
-	t.Parallel()
+func needAMD64(t *testing.T) {
+	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		t.Skip("its stand-in for a foreign kernel is one for arm64")
 	}
-	// The real one would have to be downloaded; "make test-arm64" does that.
-	kernel := writeTree(t, map[string]string{"Image": strings.Repeat("\x00", 0x38) + "ARM\x64"}) + "/Image"
-	pkg, _ := converted(t, scratchEnv(t), nil, "--platform", "linux/arm64", "--kernel", kernel)
+}
+
+// arm64Kernel passes for one. The real one would have to be downloaded; "make test-arm64" does that.
+func arm64Kernel(t *testing.T) string {
+	return writeTree(t, map[string]string{"Image": strings.Repeat("\x00", 0x38) + "ARM\x64"}) + "/Image"
+}
+
+func TestConvertForAnotherCPU(t *testing.T) {
+	t.Parallel()
+	needAMD64(t)
+	pkg, _ := converted(t, scratchEnv(t), nil, "--platform", "linux/arm64", "--kernel", arm64Kernel(t))
 	vmCommand(t, "run", pkg).fails("is for arm64 CPUs", "--platform linux/amd64")
 }
 

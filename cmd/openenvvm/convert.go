@@ -17,12 +17,15 @@ func newConvertCommand(a *app) *cobra.Command {
 		Use:   "convert SOURCE -o OUT",
 		Short: "Make a package from an environment",
 		Long: `Convert builds an environment's own Dockerfile, or generates one, and writes the
-image as a package that run can boot. It needs Docker, and no root.
+image as a package that run can boot. It needs no root.
 
-SOURCE is a folder, hf:ORG/SPACE[@REV], a git URL[#REF[:FOLDER]] or docker:IMAGE.`,
+SOURCE is a folder, hf:ORG/SPACE[@REV] or a git URL[#REF[:FOLDER]], which need
+Docker or Podman. Or it is an image, which needs neither: docker:IMAGE,
+registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].`,
 		Example: `  openenvvm convert ./envs/echo_env -o echo.microvm
   openenvvm convert hf:openenv/echo_env -o echo.microvm
   openenvvm convert docker:my-env:latest -o my.microvm
+  openenvvm convert registry:registry.example/my-env:1 -o my.microvm
   openenvvm convert . -o my.microvm --memory 1024 --force
   openenvvm convert . -o my.microvm --base-image python:3.11-slim=mirror.example/python:3.11-slim`,
 		Args: oneArgument("environment", false),

@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/openenvvm/openenvvm/internal/host/owner"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
@@ -34,6 +35,7 @@ type app struct {
 func main() {
 	takeOtherRole()
 	hideSecrets()
+	owner.AdoptLogins()
 	os.Exit(runCommand())
 }
 
@@ -117,6 +119,7 @@ func newRootCommand(a *app) *cobra.Command {
 		newDoctorCommand(a), newInspectCommand(a), newPsCommand(), newLogsCommand(), newExecCommand(a), newCpCommand(a), newStopCommand(),
 		newCacheCommand(a), newVersionCommand(),
 	)
+	root.AddCommand(internalCommands(a)...)
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	for name, example := range map[string]string{"completion": "  source <(openenvvm completion bash)", "help": "  openenvvm help pool"} {

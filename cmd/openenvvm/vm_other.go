@@ -7,12 +7,20 @@ import (
 	"errors"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/openenvvm/openenvvm/internal/bench"
+	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/launch"
 )
 
 var errNeedsLinux = errors.New("microVMs run on Linux only; copy the package to a Linux host, or use a Linux VM (WSL 2 on Windows, Lima on macOS)")
+
+// runGuest is nil, since no VM can run here.
+var runGuest convert.GuestRunner
+
+func internalCommands(*app) []*cobra.Command { return nil }
 
 func takeOtherRole()  {}
 func gainPrivileges() {}

@@ -43,6 +43,8 @@ type Metadata struct {
 	// Egress and DiskMiB are the manifest's defaults for --egress and --disk.
 	Egress  string `json:"egress,omitempty"`
 	DiskMiB int    `json:"disk_mb,omitempty"`
+	// Variables, as NAME=VALUE, are the manifest's and the Space's defaults for --env.
+	Variables []string `json:"variables,omitempty"`
 	// WantsGPU says that the manifest or the image asks for one.
 	WantsGPU bool `json:"wants_gpu,omitempty"`
 	// Probe is the environment's validation/runtime.json.

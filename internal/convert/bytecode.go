@@ -9,18 +9,23 @@ import (
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 //go:embed bytecode.py
 var bytecodeScript []byte
 
+// findPython sets $p in a shell. An image may have a Python that is not on its PATH, as uv's is not.
+const findPython = `p=$(command -v python3 || command -v python || find / -xdev -path '*/bin/python3' 2>/dev/null | head -n 1); ` +
+	`[ -n "$p" ] || { echo 'no Python was found' >&2; exit 1; }; `
+
 // The cache mount is named for the environment: a shared one would let one
 // image plant code in another.
-const bytecodeDockerfile = `FROM %[1]s
+const bytecodeDockerfile = `FROM %s
 USER 0
-RUN --mount=type=cache,id=%[1]s,target=/run/openenvvm-bytecode \
+RUN --mount=type=cache,id=%s,target=/run/openenvvm-bytecode \
     --mount=type=bind,source=bytecode.py,target=/run/openenvvm-bytecode.py \
-    ["/bin/sh", "-c", "for p in python3 python; do command -v $p >/dev/null && exec $p -I -S -B /run/openenvvm-bytecode.py /; done; true"]
+    %s
 `
 
 // plainMarker is repeated in bytecode.py, which makes it if "docker export" would lose nothing.
@@ -29,13 +34,14 @@ const plainMarker = "/run/openenvvm-plain"
 // bytecodeLeftovers are what the step may leave beside the bytecode.
 var bytecodeLeftovers = []string{plainMarker, "/run/openenvvm-bytecode", "/run/openenvvm-bytecode.py"}
 
-// compileBytecode returns an image that has one more layer than the one tagged
-// tag, with its Python files compiled. Without that, start-up takes twice as
-// long and the first boot fills the scratch disk that every clone copies.
+// compileInEngine returns an image that has one more layer than base, with its
+// Python files compiled. Without that, start-up takes twice as long and the
+// first boot fills the scratch disk that every clone copies.
 // If the step cannot run, as in an image with no shell, it returns nothing.
-func (c *conversion) compileBytecode(ctx context.Context, tag string) (*docker.Image, error) {
-	id, err := c.engine.Build(ctx, docker.Build{
-		Dockerfile: fmt.Appendf(nil, bytecodeDockerfile, tag),
+func (c *conversion) compileInEngine(ctx context.Context, base *docker.Image) (*docker.Image, error) {
+	tag, command := c.tag(), execForm("/bin/sh", "-c", findPython+`exec "$p" -I -S -B /run/openenvvm-bytecode.py /`)
+	compiled, err := c.engine.Build(ctx, docker.Build{
+		Dockerfile: fmt.Appendf(nil, bytecodeDockerfile, tag, cache.Key(tag), command),
 		Files:      map[string][]byte{"bytecode.py": bytecodeScript},
 		Tag:        tag + "-bytecode",
 		Network:    "none",
@@ -49,7 +55,10 @@ func (c *conversion) compileBytecode(ctx context.Context, tag string) (*docker.I
 	} else if err != nil {
 		return nil, err
 	}
-	return c.engine.Inspect(ctx, id)
+	if !compiled.Extends(base) {
+		return nil, fmt.Errorf("the engine built on another image than %.19s; if that is being converted elsewhere too, try again", base.Config.ID)
+	}
+	return compiled, nil
 }
 
 // isBytecode picks what is taken from the layer of compiled files. The rest of

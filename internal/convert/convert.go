@@ -1,4 +1,4 @@
-// Package convert turns an environment into a package: it builds the
+// Package convert turns an environment into a package: it builds or reads the
 // environment's image, and writes that as a root disk beside a kernel.
 package convert
 
@@ -6,16 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
+	"github.com/openenvvm/openenvvm/internal/convert/oci"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/openenv"
-	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // The size of a VM, unless the options say otherwise.
@@ -26,7 +25,7 @@ const (
 
 // Options says what to convert, and how.
 type Options struct {
-	// Source is a folder, hf:ORG/SPACE, a git URL or docker:IMAGE.
+	// Source is what [source.Parse] reads.
 	Source string
 	Output string
 	// Force lets the new package replace one at Output.
@@ -47,31 +46,18 @@ type Options struct {
 	Certificates []byte
 	// IgnoreLock builds as if there were no uv.lock.
 	IgnoreLock bool
-	// Platform, if empty, is the engine's own.
+	// Platform, if empty, is the engine's own, or else this machine's.
 	Platform string
+	// Pull asks the registry even for an image that the engine has.
+	Pull bool
+
+	NoBytecode bool
+	// RunGuest, if not nil, lets bytecode be compiled with no engine.
+	RunGuest GuestRunner
 
 	Progress Progress
 	Log      logrus.FieldLogger
 }
-
-// Progress hears how a conversion is going.
-type Progress interface {
-	// Stage names the stage that begins, and so ends the one before.
-	Stage(name string)
-	docker.Progress
-}
-
-// LogProgress is a [Progress] in plain lines, for a conversion among other work.
-type LogProgress struct{ Log logrus.FieldLogger }
-
-// Stage implements [Progress].
-func (p LogProgress) Stage(name string) { p.Log.Info(name) }
-
-// Detail implements [Progress].
-func (p LogProgress) Detail(text string) { p.Log.Debug(text) }
-
-// Output implements [Progress].
-func (p LogProgress) Output(line string) { p.Log.Debug(line) }
 
 // conversion is one run of Convert.
 type conversion struct {
@@ -79,6 +65,7 @@ type conversion struct {
 	source   source.Source
 	tree     source.Tree
 	engine   *docker.Engine
+	stored   *oci.Image
 	draft    *bundle.Draft
 	manifest openenv.Manifest
 	meta     bundle.Metadata
@@ -99,19 +86,8 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, c.draft.Close()) }()
-	obtain, err := c.plan(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if c.engine, err = docker.Connect(ctx); err != nil {
-		return nil, err
-	}
-	defer c.engine.Close()
-
-	// The tag keeps Docker from pruning the image. It is the same each time, so
-	// that old builds do not pile up under new names.
-	tag := fmt.Sprintf("openenvvm/%s:%.12s", repositoryName(c.meta.EnvName), cache.Key(c.origin(), c.Dockerfile, c.Context, c.BuildArgs, c.Platform, c.IgnoreLock, fmt.Sprint(c.BaseImages)))
-	image, err := obtain(tag)
+	defer c.release()
+	image, err := c.obtain(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +99,7 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 	if err := c.addKernel(ctx); err != nil {
 		return nil, err
 	}
-	if err := c.addRootDisk(ctx, tag, image); err != nil {
+	if err := c.addRootDisk(ctx, image); err != nil {
 		return nil, err
 	}
 	c.Progress.Stage("Writing the package")
@@ -133,39 +109,11 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 	return bundle.Open(c.draft.Output())
 }
 
-// plan does all that needs no Docker, and returns how to get the image under a tag.
-func (c *conversion) plan(ctx context.Context) (obtain func(tag string) (*docker.Image, error), err error) {
-	if c.source.Kind == source.Image {
-		if c.Dockerfile+c.Context != "" {
-			return nil, errors.New("an image is not built, so --file and --context do not apply to it; leave them out")
-		}
-		c.meta.EnvName = c.source.Name()
-		return func(tag string) (*docker.Image, error) {
-			c.Progress.Stage("Obtaining " + c.source.Location)
-			return c.engine.Obtain(ctx, c.source.Location, tag, c.Platform, c.Progress)
-		}, nil
+func (c *conversion) release() {
+	if c.engine != nil {
+		_ = c.engine.Close()
 	}
-	if c.source.Kind != source.Folder {
-		c.Progress.Stage("Fetching " + c.source.String())
+	if c.stored != nil {
+		_ = c.stored.Close() // its files were only read
 	}
-	if c.tree, err = c.source.Fetch(ctx, filepath.Join(c.draft.TempDir(), "source"), c.Progress.Detail); err != nil {
-		return nil, err
-	}
-	c.readManifest(c.tree.Dir)
-	r, err := c.findRecipe()
-	if err != nil {
-		return nil, err
-	}
-	if r.context != c.tree.Dir && source.Within(c.tree.Dir, r.context) && openenv.FindFile(c.tree.Dir, "openenv.yaml") == "" {
-		c.readManifest(r.context)
-	}
-	return func(tag string) (*docker.Image, error) { return c.buildImage(ctx, r, tag) }, nil
-}
-
-// origin tells this environment from others of its name.
-func (c *conversion) origin() string {
-	if c.source.Kind == source.Folder {
-		return c.tree.Dir
-	}
-	return c.source.String()
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/docker"
 )
 
-func (c *conversion) buildImage(ctx context.Context, r recipe, tag string) (_ *docker.Image, err error) {
+func (c *conversion) buildImage(ctx context.Context, r recipe) (_ *docker.Image, err error) {
 	name := "a generated Dockerfile"
 	if r.dockerfile != "" {
 		name = c.show(r.dockerfile)
@@ -31,18 +31,18 @@ func (c *conversion) buildImage(ctx context.Context, r recipe, tag string) (_ *d
 			return nil, &docker.BuildError{Message: fmt.Sprintf("reading %s: %v", name, err)}
 		}
 	}
-	build, err := c.newBuild(r.text)
+	build, err := c.newBuild(r.text, c.variables())
 	if err != nil {
 		return nil, &docker.BuildError{Message: fmt.Sprintf("reading %s: %v", name, err)}
 	}
-	build.Tag, build.Context, build.Ignore, build.Exclude = tag, r.context, r.ignore, exclude
+	build.Tag, build.Context, build.Ignore, build.Exclude = c.tag(), r.context, r.ignore, exclude
 	maps.Copy(build.Secrets, c.Secrets)
 
-	id, err := c.engine.Build(ctx, build)
+	image, err := c.engine.Build(ctx, build)
 	if err != nil {
-		return nil, fmt.Errorf("building %s: %w%s", name, err, buildRemedy(err, r.text))
+		return nil, fmt.Errorf("building %s: %w%s", name, err, c.buildRemedy(err, r.text))
 	}
-	return c.engine.Inspect(ctx, id)
+	return image, nil
 }
 
 // ownFiles returns patterns for the package and its draft, should they lie in
@@ -69,14 +69,16 @@ func repositoryName(name string) string {
 }
 
 // buildRemedy returns advice to follow a failed build.
-func buildRemedy(err error, text []byte) string {
+func (c *conversion) buildRemedy(err error, text []byte) string {
 	var failed *docker.BuildError
-	switch {
+	switch features := dockerfile.BuildKitFeatures(text); {
 	case !errors.As(err, &failed):
 		return ""
 	case strings.Contains(failed.Message+failed.Output, "o space left on device"):
 		return "\nDocker's disk is full; free some, for instance with \"docker builder prune\"."
-	case strings.Contains(failed.Step, "load metadata for"), strings.Contains(failed.Step, "resolve image config"):
+	case c.engine.Podman && len(features) > 0 && !strings.HasPrefix(failed.Message, "exit code") && !strings.Contains(failed.Step, ": FROM "):
+		return fmt.Sprintf("\nThe Dockerfile uses %s, which may need BuildKit; Podman %s has none. Use a newer Podman, or Docker.", strings.Join(features, " and "), c.engine.Version)
+	case regexp.MustCompile(`load metadata for|resolve image config|: FROM `).MatchString(failed.Step):
 		return "\nCheck the image's name and \"docker login\", or replace the image with --base-image."
 	case strings.Contains(failed.Message, "network bridge not found"):
 		return "\nThis engine has no bridge network; pass --build-network host."
@@ -88,7 +90,7 @@ func buildRemedy(err error, text []byte) string {
 		return "\nIf that line is in a heredoc, this engine is too old for them; use Docker 23 or later."
 	case strings.Contains(failed.Output+failed.Message, "exec format error"):
 		return "\nThis engine cannot run programs for that CPU; install binfmt emulation, or see --platform."
-	case strings.HasSuffix(failed.Message, "not found"):
+	case strings.HasSuffix(failed.Message, "not found"), strings.HasSuffix(failed.Message, "no such file or directory"):
 		return "\nIf the file is in another folder, choose the context with --context; see .dockerignore too."
 	}
 	return "\nFix the step and convert again; the steps before it are cached."

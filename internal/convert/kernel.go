@@ -59,13 +59,14 @@ func (c *conversion) addKernel(ctx context.Context) error {
 }
 
 func (c *conversion) defaultKernel(ctx context.Context, arch string) (dir string, err error) {
-	build, err := c.newBuild(kernels.Debian)
+	// Every package gets this kernel, so no environment's variables may steer its build.
+	build, err := c.newBuild(kernels.Debian, nil)
 	if err != nil {
 		return "", err
 	}
 	build.Progress = outputOnly{c.Progress}
-	if dir, err = kernel.Default(ctx, arch, build); err != nil {
-		return "", fmt.Errorf("obtaining the kernel: %v\nThis step needs a Debian 12 image and its apt sources; see --base-image, --build-network and --kernel", err) //nolint:errorlint // it must not pass for the environment's own build
+	if dir, err = kernel.Default(ctx, arch, build, c.transfer()); err != nil {
+		return "", fmt.Errorf("obtaining the kernel: %w", err)
 	}
 	return dir, nil
 }

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,6 +27,17 @@ func (c *conversion) readManifest(dir string) {
 	}
 }
 
+// variables are the defaults that the Hub would give the build and the server. A Space's own are newer than its manifest's.
+func (c *conversion) variables() map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, c.manifest.Variables)
+	maps.Copy(all, c.tree.Variables)
+	maps.DeleteFunc(all, func(name, value string) bool {
+		return name == "" || strings.Contains(name, "=") || strings.Contains(name+value, "\x00")
+	})
+	return all
+}
+
 // describe fills in what the image and the manifest say of how the environment runs.
 func (c *conversion) describe(image *docker.Image) bundle.Machine {
 	m := c.manifest
@@ -34,6 +46,10 @@ func (c *conversion) describe(image *docker.Image) bundle.Machine {
 		if !slices.Contains(c.meta.PortHints, port) {
 			c.meta.PortHints = append(c.meta.PortHints, port)
 		}
+	}
+	variables := c.variables()
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		c.meta.Variables = append(c.meta.Variables, name+"="+variables[name])
 	}
 	c.meta.Egress, c.meta.Probe = c.egress(), m.Probe
 	c.meta.DiskMiB = c.bounded("disk_mb", m.DiskMiB, rootfs.MinScratchSize>>20, rootfs.MaxScratchSize>>20)

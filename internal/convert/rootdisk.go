@@ -5,38 +5,47 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/convert/oci"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // addRootDisk writes the image, with its Python files compiled, into the draft.
-func (c *conversion) addRootDisk(ctx context.Context, tag string, image *docker.Image) error {
-	c.meta.RootfsKey = cache.Key(rootfs.Revision, bytecodeScript, image.Layers)
+func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error {
+	script := bytecodeScript
+	if c.NoBytecode {
+		script = nil
+	}
+	c.meta.RootfsKey = cache.Key(rootfs.Revision, script, image.Layers)
 	if c.reuseRootDisk(ctx) {
 		c.Progress.Stage("Keeping the root disk, as the image's files are unchanged")
 		return nil
 	}
 
-	c.Progress.Stage("Compiling Python bytecode")
-	compiled, err := c.compileBytecode(ctx, tag)
-	if err != nil {
-		return fmt.Errorf("compiling bytecode: %w", err)
+	write := c.writeFromEngine
+	if c.stored != nil {
+		write = c.writeFromLayers
 	}
-
-	c.Progress.Stage("Writing the root disk")
-	contents, err := c.writeRootDisk(ctx, image, compiled)
+	contents, err := write(ctx, image)
 	if err != nil {
-		return fmt.Errorf("writing the root disk: %w", err)
+		return err
 	}
-
+	// BuildKit gives an image the platform that was asked for, whatever its base is for.
+	if len(contents.Programs) > 0 && contents.Programs[image.Arch] == 0 {
+		return fmt.Errorf("the image says that it is for %s, but all its programs are for %s; use a base image for linux/%[1]s, or see --platform",
+			image.Arch, strings.Join(slices.Sorted(maps.Keys(contents.Programs)), " and "))
+	}
 	c.meta.PythonLibs = contents.PythonLibs
 	if c.bytecodeFailure != nil && len(contents.PythonLibs) > 0 {
 		c.meta.RootfsKey = "" // so that the next convert tries again
-		c.Log.Warnf("The first boot will be slower, as bytecode could not be compiled: %v", c.bytecodeFailure)
+		c.Log.Warnf("The first boot will take about twice as long, and each VM will copy what it compiles, as bytecode could not be compiled: %v", c.bytecodeFailure)
 	}
 	for _, name := range contents.DotEnvs {
 		c.Log.Warnf("The package holds %s. If it has secrets, list it in .dockerignore and give it to run with --env-file", name)
@@ -44,11 +53,53 @@ func (c *conversion) addRootDisk(ctx context.Context, tag string, image *docker.
 	return nil
 }
 
-// writeRootDisk takes the quick way if the bytecode step found that nothing is lost by it.
-func (c *conversion) writeRootDisk(ctx context.Context, image, compiled *docker.Image) (contents rootfs.Contents, err error) {
+// writeFromLayers needs no engine. It writes the disk a second time if a VM can compile bytecode from the first.
+func (c *conversion) writeFromLayers(ctx context.Context, _ *docker.Image) (contents rootfs.Contents, err error) {
+	layers, err := c.stored.OpenLayers()
+	if err != nil {
+		return contents, fmt.Errorf("cannot convert %s: %w", c.source, err)
+	}
+	c.Progress.Stage("Writing the root disk")
+	disk := c.draft.Path(bundle.RootfsFile)
+	if contents, err = rootfs.WriteRoot(ctx, disk, layers); err != nil {
+		return contents, fmt.Errorf("writing the root disk: %w", err)
+	}
+	if c.NoBytecode || len(contents.PythonLibs) == 0 {
+		return contents, nil
+	}
+
+	c.Progress.Stage("Compiling Python bytecode in a VM")
+	bytecode, err := c.compileInVM(ctx)
+	if c.bytecodeFailure = err; err != nil {
+		return contents, context.Cause(ctx)
+	}
+	c.Progress.Stage("Adding the bytecode to the root disk")
+	if contents, err = rootfs.WriteRoot(ctx, disk, append(layers, bytecode)); err != nil {
+		return contents, fmt.Errorf("writing the root disk: %w", err)
+	}
+	return contents, nil
+}
+
+func (c *conversion) writeFromEngine(ctx context.Context, image *docker.Image) (contents rootfs.Contents, err error) {
+	var compiled *docker.Image
+	if !c.NoBytecode {
+		c.Progress.Stage("Compiling Python bytecode")
+		if compiled, err = c.compileInEngine(ctx, image); err != nil {
+			return contents, fmt.Errorf("compiling bytecode: %w", err)
+		}
+	}
+	c.Progress.Stage("Writing the root disk")
+	if contents, err = c.copyFromEngine(ctx, image, compiled); err != nil {
+		return contents, fmt.Errorf("writing the root disk: %w", err)
+	}
+	return contents, nil
+}
+
+// copyFromEngine takes the quick way if the bytecode step found that nothing is lost by it.
+func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker.Image) (contents rootfs.Contents, err error) {
 	disk := c.draft.Path(bundle.RootfsFile)
 	if compiled != nil && !image.HasTriggers {
-		exported, err := c.engine.Export(ctx, compiled.Config.ID, plainMarker, func(files io.Reader) (err error) {
+		exported, err := c.engine.Export(ctx, compiled, plainMarker, func(files io.Reader) (err error) {
 			contents, err = rootfs.WriteExported(disk, files, bytecodeLeftovers)
 			return err
 		})
@@ -58,17 +109,17 @@ func (c *conversion) writeRootDisk(ctx context.Context, image, compiled *docker.
 	}
 
 	c.Progress.Detail("Reading the image's layers, which keep their extended attributes")
-	archive, err := c.engine.Save(ctx, cmp.Or(compiled, image).Config.ID, c.draft.TempDir())
+	saved, err := oci.Save(ctx, c.engine, cmp.Or(compiled, image), c.draft.TempDir())
 	if err != nil {
 		return contents, err
 	}
-	defer archive.Close()
-	layers := make([]rootfs.Layer, archive.Layers())
-	for i := range layers {
-		layers[i].Open = func() (io.ReadCloser, error) { return archive.OpenLayer(i) }
-		if i >= len(image.Layers) {
-			layers[i].Keep = isBytecode
-		}
+	defer saved.Close()
+	layers, err := saved.OpenLayers()
+	if err != nil {
+		return contents, err
+	}
+	for i := len(image.Layers); i < len(layers); i++ {
+		layers[i].Keep = isBytecode
 	}
 	return rootfs.WriteRoot(ctx, disk, layers)
 }

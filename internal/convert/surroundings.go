@@ -15,10 +15,12 @@ import (
 )
 
 // newBuild fits a Dockerfile that uses the network to the user's mirrors, proxy and certificates.
-func (c *conversion) newBuild(text []byte) (build docker.Build, err error) {
-	build = docker.Build{Args: c.proxyArgs(), Network: c.BuildNetwork, Platform: c.Platform, Progress: c.Progress, Secrets: map[string][]byte{}}
-	maps.Copy(build.Args, c.BuildArgs)
-	if build.Dockerfile, err = c.BaseImages.Rewrite(text, c.BuildArgs); err == nil && len(c.Certificates) > 0 {
+func (c *conversion) newBuild(text []byte, defaultArgs map[string]string) (build docker.Build, err error) {
+	build = docker.Build{Args: map[string]string{}, Network: c.BuildNetwork, Platform: c.Platform, Pull: c.Pull, Progress: c.Progress, Secrets: map[string][]byte{}}
+	for _, args := range []map[string]string{defaultArgs, c.proxyArgs(), c.BuildArgs} {
+		maps.Copy(build.Args, args)
+	}
+	if build.Dockerfile, err = c.BaseImages.Rewrite(text, build.Args); err == nil && len(c.Certificates) > 0 {
 		build.Dockerfile, build.Secrets, err = dockerfile.TrustCertificates(build.Dockerfile, append(hostCertificates(), c.Certificates...))
 	}
 	return build, err
@@ -63,14 +65,4 @@ func ReadCertificates(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s holds no certificate; give a file in PEM or DER form", path)
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: raw}), nil
-}
-
-// hostCertificates keeps the hosts that a proxy does not intercept trusted.
-func hostCertificates() []byte {
-	for _, path := range []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"} {
-		if found, err := ReadCertificates(path); err == nil {
-			return found
-		}
-	}
-	return nil
 }

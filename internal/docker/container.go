@@ -9,6 +9,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/pkg/stdcopy"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
@@ -44,7 +45,7 @@ func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
 	for _, v := range run.Volumes {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: true})
 	}
-	c, err := e.create(ctx, &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host)
+	c, err := e.create(ctx, &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -60,14 +61,14 @@ func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
 	return c, nil
 }
 
-func (e *Engine) create(ctx context.Context, config *container.Config, host *container.HostConfig) (*Container, error) {
+func (e *Engine) create(ctx context.Context, config *container.Config, host *container.HostConfig, platform *ocispec.Platform) (*Container, error) {
 	mark, err := e.ownerMark(ctx)
 	if err != nil {
 		return nil, err
 	}
 	config.Labels = map[string]string{ownerLabel: mark}
 	// Giving up half-way would leave a container whose id is unknown.
-	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), config, host, nil, nil, "")
+	created, err := e.api.ContainerCreate(context.WithoutCancel(ctx), config, host, nil, platform, "")
 	if err != nil {
 		return nil, err
 	}

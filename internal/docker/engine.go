@@ -12,6 +12,8 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +22,7 @@ import (
 	"github.com/docker/cli/cli/connhelper"
 	clicontext "github.com/docker/cli/cli/context"
 	"github.com/docker/cli/cli/context/store"
+	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/client"
 
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
@@ -27,8 +30,14 @@ import (
 
 const pingTimeout = 20 * time.Second
 
-// Engine is a connection to a Docker engine.
+// AbsentError says that no engine answers.
+type AbsentError struct{ error }
+
+// Engine is a connection to a Docker engine, or to Podman's service.
 type Engine struct {
+	Podman  bool
+	Version string
+
 	api    *client.Client
 	config *configfile.ConfigFile
 
@@ -60,9 +69,9 @@ func Connect(ctx context.Context) (*Engine, error) {
 	case errors.Is(err, fs.ErrPermission):
 		err = fmt.Errorf("you may not use the Docker engine at %s; join the docker group, or use sudo", api.DaemonHost())
 	case client.IsErrConnectionFailed(err), errors.Is(err, context.DeadlineExceeded):
-		err = fmt.Errorf("no Docker engine answers at %s; install and start Docker, or set DOCKER_HOST", api.DaemonHost())
+		err = &AbsentError{fmt.Errorf("no Docker engine answers at %s; install and start Docker or Podman, or set DOCKER_HOST", api.DaemonHost())}
 	case err != nil:
-		err = fmt.Errorf("no Docker engine answers at %s (%w); start Docker, or set DOCKER_HOST", api.DaemonHost(), err)
+		err = &AbsentError{fmt.Errorf("no Docker engine answers at %s (%w); start Docker, or set DOCKER_HOST", api.DaemonHost(), err)}
 	case ping.OSType == "windows":
 		err = errors.New("the Docker engine runs Windows containers; switch it to Linux containers")
 	}
@@ -70,7 +79,12 @@ func Connect(ctx context.Context) (*Engine, error) {
 		return nil, errors.Join(err, api.Close())
 	}
 	api.NegotiateAPIVersionPing(ping)
-	return &Engine{api: api, config: conf}, nil
+	server, err := api.ServerVersion(ctx)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("asking the engine for its version: %w", err), api.Close())
+	}
+	podman := slices.ContainsFunc(server.Components, func(c types.ComponentVersion) bool { return c.Name == "Podman Engine" })
+	return &Engine{Podman: podman, Version: server.Version, api: api, config: conf}, nil
 }
 
 // Close releases the connection.
@@ -81,14 +95,8 @@ func (e *Engine) Close() error {
 	return e.api.Close()
 }
 
-// Version returns the engine's.
-func (e *Engine) Version(ctx context.Context) (string, error) {
-	version, err := e.api.ServerVersion(ctx)
-	return version.Version, err
-}
-
 // clientOptions follows the docker client: DOCKER_HOST, then DOCKER_CONTEXT,
-// then the current context, then the system's default socket.
+// then the current context, then the system's default socket, or else Podman's.
 func clientOptions(conf *configfile.ConfigFile) ([]client.Opt, error) {
 	host := os.Getenv(client.EnvOverrideHost)
 	options := []client.Opt{client.WithTLSClientConfigFromEnv()}
@@ -97,6 +105,9 @@ func clientOptions(conf *configfile.ConfigFile) ([]client.Opt, error) {
 		if host, options, err = contextEndpoint(name); err != nil {
 			return nil, fmt.Errorf("reading the Docker context %q: %w; choose one with \"docker context use\"", name, err)
 		}
+	}
+	if _, err := os.Stat(strings.TrimPrefix(client.DefaultDockerHost, "unix://")); host == "" && err != nil {
+		host = podmanSocket()
 	}
 	host = cmp.Or(host, client.DefaultDockerHost)
 

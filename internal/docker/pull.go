@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/image"
@@ -13,18 +14,21 @@ import (
 )
 
 // Obtain gives an image one more tag. It pulls the image first, with the user's
-// credentials, unless the engine has it for platform.
-func (e *Engine) Obtain(ctx context.Context, ref, tag, platform string, progress Progress) (*Image, error) {
-	fits := func(found *Image) bool { return found != nil && (platform == "" || platform == "linux/"+found.Arch) }
-	found, _ := e.Inspect(ctx, ref)
-	if !fits(found) {
+// credentials, if told to or if the engine does not have it for platform.
+func (e *Engine) Obtain(ctx context.Context, ref, tag, platform string, pull bool, progress Progress) (*Image, error) {
+	arch := strings.TrimPrefix(platform, "linux/")
+	fits := func(found *Image) bool { return found != nil && (arch == "" || arch == found.Arch) }
+	found, _ := e.Inspect(ctx, ref, arch)
+	if pull || !fits(found) {
 		err := e.pull(ctx, ref, platform, progress)
 		if err == nil {
-			found, err = e.Inspect(ctx, ref)
+			found, err = e.Inspect(ctx, ref, arch)
 		}
 		switch {
 		case found != nil && !fits(found):
 			return nil, fmt.Errorf("%s is for linux/%s, not %s; build it for that, or pass --platform linux/%[2]s", ref, found.Arch, platform)
+		case err != nil && found != nil:
+			return nil, fmt.Errorf("could not pull %s: %w\nLeave out --pull to use the image that the engine has", ref, err)
 		case err != nil:
 			return nil, fmt.Errorf("the engine has no image %s, and could not pull it: %w\nCheck its name and \"docker login\"", ref, err)
 		}

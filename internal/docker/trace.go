@@ -1,9 +1,7 @@
 package docker
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
+	"context"
 	"io"
 	"slices"
 	"strings"
@@ -45,45 +43,25 @@ type trace struct {
 	failed   *control.Vertex
 }
 
-// followBuild reads the engine's answer to the end, and returns the image's id.
-func followBuild(body io.Reader, progress Progress) (id string, err error) {
-	t := &trace{progress: progress, steps: map[string]*step{}}
-	for decoder := json.NewDecoder(body); ; {
-		var message struct {
-			ID    string          `json:"id"`
-			Aux   json.RawMessage `json:"aux"`
-			Error string          `json:"error"`
-		}
-		switch err := decoder.Decode(&message); {
-		case errors.Is(err, io.EOF) && id != "":
-			return id, nil
-		case err != nil:
-			return "", fmt.Errorf("the Docker engine broke off the build: %w", err)
-		case message.Error != "":
-			return "", t.failure(message.Error)
-		case message.ID == "moby.buildkit.trace":
-			t.update(message.Aux)
-		case message.ID == "moby.image.id":
-			var image struct{ ID string }
-			if err := json.Unmarshal(message.Aux, &image); err != nil {
-				return "", err
-			}
-			id = image.ID
+func newTrace(progress Progress) *trace { return &trace{progress: progress, steps: map[string]*step{}} }
+
+// follow returns when the build or ctx ends. Progress is not worth failing a build for.
+func (t *trace) follow(ctx context.Context, builder control.ControlClient, ref string) {
+	updates, err := builder.Status(ctx, &control.StatusRequest{Ref: ref})
+	for err == nil {
+		var status *control.StatusResponse
+		if status, err = updates.Recv(); err == nil {
+			t.update(status)
 		}
 	}
 }
 
-func (t *trace) update(aux json.RawMessage) {
-	var encoded []byte
-	var status control.StatusResponse
-	if json.Unmarshal(aux, &encoded) != nil || status.UnmarshalVT(encoded) != nil {
-		return // progress is not worth failing a build for
-	}
+func (t *trace) update(status *control.StatusResponse) {
 	for _, vertex := range status.Vertexes {
 		s := t.step(vertex.Digest)
 		if vertex.Started != nil && !s.started && !vertex.Cached && !strings.HasPrefix(vertex.Name, "[internal]") {
 			s.started = true
-			t.progress.Detail(stepName(vertex))
+			t.progress.Detail(stepName(vertex.Name))
 		}
 		if vertex.Error != "" && t.failed == nil && !strings.HasSuffix(vertex.Error, "context canceled") {
 			t.failed = vertex
@@ -111,13 +89,13 @@ func (t *trace) failure(message string) error {
 	if at := strings.LastIndex(message, "exit code: "); at >= 0 {
 		message = message[at:]
 	}
-	return &BuildError{Message: message, Step: stepName(t.failed), Output: t.step(t.failed.Digest).tail.String()}
+	return &BuildError{Message: message, Step: stepName(t.failed.Name), Output: t.step(t.failed.Digest).tail.String()}
 }
 
 // stepName shortens a step, which may be a whole script, to part of a line.
-func stepName(vertex *control.Vertex) string {
+func stepName(step string) string {
 	const limit = 100
-	words := slices.DeleteFunc(strings.Fields(terminal.Clean(vertex.Name)), func(word string) bool { return strings.HasPrefix(word, "--mount=") })
+	words := slices.DeleteFunc(strings.Fields(terminal.Clean(step)), func(word string) bool { return strings.HasPrefix(word, "--mount=") })
 	name := []rune(strings.Join(words, " "))
 	if len(name) > limit {
 		return string(name[:limit]) + "..."

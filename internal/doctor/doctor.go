@@ -23,18 +23,20 @@ func Examine(ctx context.Context) []Check {
 }
 
 func checkDocker(ctx context.Context) Check {
-	const name, remedy = "docker", "Only convert, and validate or bench of a source, need it. Install and start Docker 20.10 or later."
+	const name, remedy = "docker", "Only building a Dockerfile needs it, and comparing with a container. Install and start Docker 20.10 or later, or Podman."
 	engine, err := docker.Connect(ctx)
 	if err != nil {
 		return Check{name, report.Warn, err.Error(), remedy}
 	}
 	defer engine.Close()
-	version, err := engine.Version(ctx)
-	var major int
-	if _, unreadable := fmt.Sscanf(version, "%d.", &major); err != nil || unreadable == nil && major < 20 {
-		return Check{name, report.Warn, fmt.Sprintf("the engine's version is %q, and builds need BuildKit", version), remedy}
+	if engine.Podman {
+		return passed(name, "Podman %s answers; it builds without BuildKit's newer syntax", engine.Version)
 	}
-	return passed(name, "engine %s answers", version)
+	var major int
+	if _, unreadable := fmt.Sscanf(engine.Version, "%d.", &major); unreadable == nil && major < 20 {
+		return Check{name, report.Warn, fmt.Sprintf("the engine's version is %q, and builds need BuildKit", engine.Version), remedy}
+	}
+	return passed(name, "engine %s answers", engine.Version)
 }
 
 func passed(name, format string, args ...any) Check {

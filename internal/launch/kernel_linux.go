@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 	"github.com/openenvvm/openenvvm/internal/convert/kernel"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/kernels"
@@ -11,9 +12,9 @@ import (
 
 // defaultKernel returns the folder of the kernel that convert would choose.
 func (l *Launcher) defaultKernel(ctx context.Context) (string, error) {
-	dir, err := kernel.Default(ctx, l.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}})
+	dir, err := kernel.Default(ctx, l.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}}, registry.LogProgress(l.options.Log))
 	if err != nil {
-		return "", fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache, and takes --base-image for a mirror", err)
+		return "", fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache", err)
 	}
 	return dir, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -48,6 +49,8 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 			err = errors.Join(err, l.Close())
 		}
 	}()
+	options.Env = slices.Concat(l.Bundle.Metadata.Variables, options.Env)
+	l.options = options
 	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), FallbackKernel: l.defaultKernel, Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
 		return nil, err

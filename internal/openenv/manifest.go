@@ -39,6 +39,8 @@ type Manifest struct {
 	AllowedHosts []string
 
 	Dockerfile, Context string
+	// Variables are what "openenv push" sets on the Space.
+	Variables map[string]string
 	// Probe is the content of validation/runtime.json.
 	Probe json.RawMessage
 }
@@ -58,6 +60,7 @@ func ReadManifest(dir string) (Manifest, error) {
 		Dockerfile:  doc.text("validation.execution.dockerfile"),
 		Context:     doc.text("validation.execution.context"),
 	}
+	m.Variables = doc.variables()
 	for _, key := range []string{"validation.network.allowed_hosts", "network.allowed_hosts"} {
 		if list := doc.find(key); list != nil {
 			for _, host := range list.Content {
@@ -173,6 +176,26 @@ func (d document) text(paths ...string) string {
 		}
 	}
 	return ""
+}
+
+// variables spells booleans and nulls as Python's str does, since that is what the Space gets.
+func (d document) variables() map[string]string {
+	mapping := d.find("variables")
+	if mapping == nil || mapping.Kind != yaml.MappingNode {
+		return nil
+	}
+	// PyYAML follows YAML 1.1.
+	spelling := map[string]string{"true": "True", "yes": "True", "on": "True", "false": "False", "no": "False", "off": "False", "null": "None", "~": "None", "": "None"}
+	found := map[string]string{}
+	for i := 0; i+1 < len(mapping.Content); i += 2 {
+		name, value := mapping.Content[i].Value, cmp.Or(mapping.Content[i+1].Alias, mapping.Content[i+1])
+		if word, isWord := spelling[strings.ToLower(value.Value)]; isWord && value.Kind == yaml.ScalarNode && value.Style == 0 {
+			found[name] = word
+		} else if value.Kind == yaml.ScalarNode {
+			found[name] = value.Value
+		}
+	}
+	return found
 }
 
 // number reads a positive number, quoted or not, and rounds it up.

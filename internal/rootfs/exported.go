@@ -21,7 +21,7 @@ var (
 // WriteExported is WriteRoot for the tar of "docker export", which it reads
 // once and stores nowhere. It leaves out the names in omit.
 func WriteExported(file string, exported io.Reader, omit []string) (Contents, error) {
-	t := newTree()
+	t, found := newTree(), programs{}
 	err := WriteTar(file, func(to io.Writer) error {
 		in, out, buffer := tar.NewReader(bufio.NewReaderSize(exported, 1<<20)), tar.NewWriter(to), make([]byte, 256<<10)
 		for {
@@ -42,12 +42,12 @@ func WriteExported(file string, exported io.Reader, omit []string) (Contents, er
 			if err := out.WriteHeader(Header(name, header)); err != nil {
 				return err
 			}
-			if _, err := io.CopyBuffer(out, in, buffer); err != nil {
+			if err := found.copyContent(out, header, in, buffer); err != nil {
 				return err
 			}
 		}
 	})
-	return survey(t), err
+	return survey(t, found), err
 }
 
 // note adds a name whose origin does not matter.

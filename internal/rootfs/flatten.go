@@ -2,7 +2,10 @@ package rootfs
 
 import (
 	"archive/tar"
+	"bufio"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,18 +16,26 @@ type Layer struct {
 	// Open returns the layer as a plain tar. It is called twice, and the first
 	// pass skips all content if the reader can seek.
 	Open func() (io.ReadCloser, error)
+	// Digest, if set, is that of the plain tar, as "sha256:HEX". It is checked on the second pass.
+	Digest string
 	// Keep, if set, chooses the entries to apply by their absolute names.
 	Keep func(name string) bool
 }
 
 // scan reads the layers' headers, lowest layer first.
 func scan(ctx context.Context, layers []Layer) (*tree, error) {
-	t := newTree()
-	err := eachEntry(ctx, layers, func(header *tar.Header, from origin, _ io.Reader) error {
-		if keep := layers[from.layer].Keep; keep != nil && !keep(cleanName(header.Name)) {
-			return nil
+	t, used := newTree(), budget{}
+	err := eachEntry(ctx, layers, false, func(header *tar.Header, from origin, _ io.Reader) error {
+		if err := checkName(header); err != nil {
+			return err
 		}
-		return t.apply(header, from)
+		before := t.impliedFolders
+		if keep := layers[from.layer].Keep; keep == nil || keep(cleanName(header.Name)) {
+			if err := t.apply(header, from); err != nil {
+				return err
+			}
+		}
+		return used.charge(header, t.impliedFolders-before)
 	})
 	return t, err
 }
@@ -32,7 +43,7 @@ func scan(ctx context.Context, layers []Layer) (*tree, error) {
 // flatten writes the tree as one tar in which each name appears once: folders
 // first, then files in the order that the layers hold them, so that the layers
 // are read straight through.
-func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
+func flatten(ctx context.Context, t *tree, layers []Layer, found programs, to io.Writer) error {
 	out := tar.NewWriter(to)
 	names := map[origin][]string{}
 	err := t.root.walk("/", func(name string, n *node) error {
@@ -47,7 +58,7 @@ func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
 	}
 
 	buffer := make([]byte, 256<<10)
-	err = eachEntry(ctx, layers, func(header *tar.Header, from origin, content io.Reader) error {
+	err = eachEntry(ctx, layers, true, func(header *tar.Header, from origin, content io.Reader) error {
 		links := names[from]
 		if len(links) == 0 {
 			return nil
@@ -56,7 +67,7 @@ func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
 		if err := out.WriteHeader(Header(links[0], header)); err != nil {
 			return err
 		}
-		if _, err := io.CopyBuffer(out, content, buffer); err != nil {
+		if err := found.copyContent(out, header, content, buffer); err != nil {
 			return err
 		}
 		for _, name := range links[1:] {
@@ -74,32 +85,67 @@ func flatten(ctx context.Context, t *tree, layers []Layer, to io.Writer) error {
 
 type entryFunc func(header *tar.Header, from origin, content io.Reader) error
 
-func eachEntry(ctx context.Context, layers []Layer, visit entryFunc) error {
+func eachEntry(ctx context.Context, layers []Layer, verify bool, visit entryFunc) error {
 	for i, layer := range layers {
-		if err := eachEntryOf(ctx, layer, int32(i), visit); err != nil {
+		switch err := eachEntryOf(ctx, layer, int32(i), verify && layer.Digest != "", visit); {
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return fmt.Errorf("layer %d is cut short; copy or save the image again", i+1)
+		case err != nil:
 			return fmt.Errorf("layer %d: %w", i+1, err)
 		}
 	}
 	return nil
 }
 
-func eachEntryOf(ctx context.Context, layer Layer, index int32, visit entryFunc) error {
+func eachEntryOf(ctx context.Context, layer Layer, index int32, verify bool, visit entryFunc) error {
 	stream, err := layer.Open()
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	in := tar.NewReader(stream)
-	for entry := int32(0); ctx.Err() == nil; entry++ {
+	// Neither one large file nor the padding after the last may outlast ctx.
+	var from io.Reader = interruptible{ctx, stream}
+	hash := sha256.New()
+	if verify {
+		from = bufio.NewReaderSize(io.TeeReader(from, hash), 256<<10)
+	} else if _, canSkip := stream.(io.Seeker); canSkip {
+		from = stream
+	}
+	in := tar.NewReader(from)
+	for entry := int32(0); ; entry++ {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+			break
+		} else if err := cmp.Or(context.Cause(ctx), err); err != nil {
 			return err
 		}
 		if err := visit(header, origin{index, entry}, in); err != nil {
 			return err
 		}
 	}
-	return context.Cause(ctx)
+	if !verify {
+		return nil
+	}
+	if _, err := io.Copy(io.Discard, io.LimitReader(from, maxPadding)); err != nil {
+		return err
+	}
+	if fmt.Sprintf("sha256:%x", hash.Sum(nil)) != layer.Digest {
+		return fmt.Errorf("it does not have the digest that the image lists, %.19s; copy or save the image again", layer.Digest)
+	}
+	return nil
+}
+
+// maxPadding is far more than any tool writes after the end of a tar.
+const maxPadding = 1 << 30
+
+type interruptible struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if r.ctx.Err() != nil {
+		return 0, context.Cause(r.ctx)
+	}
+	return r.Reader.Read(p)
 }

@@ -25,6 +25,8 @@ type Contents struct {
 	PythonLibs []string
 	// DotEnvs are the files named .env, which tend to hold secrets.
 	DotEnvs []string
+	// Programs counts the executable ELF files by the CPU that runs them, as GOARCH spells it.
+	Programs map[string]int
 }
 
 // WriteRoot stacks layers, lowest first, into a new read-only ext4 disk at
@@ -34,7 +36,9 @@ func WriteRoot(ctx context.Context, file string, layers []Layer) (Contents, erro
 	if err != nil {
 		return Contents{}, err
 	}
-	return survey(t), WriteTar(file, func(to io.Writer) error { return flatten(ctx, t, layers, to) })
+	found := programs{}
+	err = WriteTar(file, func(to io.Writer) error { return flatten(ctx, t, layers, found, to) })
+	return survey(t, found), err
 }
 
 // WriteTar makes a new read-only ext4 disk at file, of the tar that write gives.
@@ -69,8 +73,8 @@ func WriteTar(file string, write func(to io.Writer) error) (err error) {
 	return repair(out)
 }
 
-func survey(t *tree) Contents {
-	var found Contents
+func survey(t *tree, counted programs) Contents {
+	found := Contents{Programs: counted}
 	_ = t.root.walk("/", func(name string, n *node) error {
 		switch {
 		case n.dir == nil && path.Base(name) == ".env":

@@ -35,15 +35,33 @@ type directory struct {
 }
 
 // tree is what a stack of layers looks like from above.
-type tree struct{ root *node }
+type tree struct {
+	root *node
+	// impliedFolders counts those that were made because a layer named something in them.
+	impliedFolders int64
+}
 
 func newTree() *tree { return &tree{root: newDir()} }
 
+// impliedFolder is the header of a folder that no layer lists.
+var impliedFolder = &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
+
 func newDir() *node {
-	return &node{dir: &directory{
-		header:   &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755},
-		children: map[string]*node{},
-	}}
+	return &node{dir: &directory{header: impliedFolder, children: map[string]*node{}}}
+}
+
+// folderHeader keeps only what a disk stores. The rest of a header may be a megabyte long.
+func folderHeader(in *tar.Header) *tar.Header {
+	out := &tar.Header{Typeflag: tar.TypeDir, Mode: in.Mode, Uid: in.Uid, Gid: in.Gid, ModTime: in.ModTime}
+	for key, value := range in.PAXRecords {
+		if strings.HasPrefix(key, xattrRecord) {
+			if out.PAXRecords == nil {
+				out.PAXRecords = map[string]string{}
+			}
+			out.PAXRecords[strings.Clone(key)] = strings.Clone(value)
+		}
+	}
+	return out
 }
 
 // cleanName returns an entry's name as an absolute path, which cannot climb.
@@ -54,7 +72,7 @@ func (t *tree) apply(header *tar.Header, from origin) error {
 	name := cleanName(header.Name)
 	if name == "/" {
 		if header.Typeflag == tar.TypeDir {
-			t.root.dir.header = header
+			t.root.dir.header = folderHeader(header)
 		}
 		return nil
 	}
@@ -79,9 +97,9 @@ func (t *tree) apply(header *tar.Header, from origin) error {
 	switch header.Typeflag {
 	case tar.TypeDir:
 		if siblings[base] == nil || siblings[base].dir == nil {
-			siblings[base] = newDir()
+			siblings[strings.Clone(base)] = newDir()
 		}
-		siblings[base].layer, siblings[base].dir.header = from.layer, header
+		siblings[base].layer, siblings[base].dir.header = from.layer, folderHeader(header)
 	case tar.TypeLink:
 		target := t.find(cleanName(header.Linkname))
 		if target == nil || target.dir != nil {
@@ -102,7 +120,8 @@ func (t *tree) makeParents(name string, layer int32) *node {
 		child := at.dir.children[part]
 		if child == nil || child.dir == nil {
 			child = newDir()
-			at.dir.children[part] = child
+			at.dir.children[strings.Clone(part)] = child
+			t.impliedFolders++
 		}
 		child.layer, at = layer, child
 	}

@@ -3,39 +3,40 @@ package source
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/openenvvm/openenvvm/internal/network/download"
 )
 
-const (
-	defaultEndpoint = "https://huggingface.co"
-	attempts        = 3
-)
+const defaultEndpoint = "https://huggingface.co"
 
 // hub is a client of the Hugging Face Hub, with the settings of the Hub's own.
 type hub struct {
 	endpoint string
-	client   *http.Client
+	client   download.Client
 }
 
-func newHub() (*hub, error) {
+func newHub(detail func(string)) (*hub, error) {
 	endpoint := strings.TrimRight(cmp.Or(os.Getenv("HF_ENDPOINT"), defaultEndpoint), "/")
 	parsed, err := url.Parse(endpoint)
 	if err != nil || parsed.Host == "" {
 		return nil, fmt.Errorf("HF_ENDPOINT is %q; write an address such as %s", Redact(endpoint), defaultEndpoint)
 	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout = time.Minute
-	return &hub{endpoint, &http.Client{Transport: tokenTransport{transport, parsed, hubToken()}}}, nil
+	return &hub{endpoint, download.Client{
+		HTTP:    &http.Client{Transport: &tokenTransport{Transport: http.DefaultTransport.(*http.Transport).Clone(), hub: parsed, token: hubToken()}},
+		Explain: explainAnswer,
+		Waiting: func(wait time.Duration) { detail(fmt.Sprintf("Waiting %v, for the Hub's rate limit", wait)) },
+	}}, nil
 }
 
 func hubToken() string {
@@ -50,58 +51,56 @@ type tokenTransport struct {
 	*http.Transport
 	hub   *url.URL
 	token string
+	// stale says that the Hub has refused the token. It does so even for a public Space.
+	stale atomic.Bool
 }
 
-func (t tokenTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if t.token != "" && r.URL.Scheme == t.hub.Scheme && r.URL.Host == t.hub.Host {
-		r = r.Clone(r.Context())
-		r.Header.Set("Authorization", "Bearer "+t.token)
+func (t *tokenTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if t.token == "" || t.stale.Load() || r.URL.Scheme != t.hub.Scheme || r.URL.Host != t.hub.Host {
+		return t.Transport.RoundTrip(r)
 	}
-	return t.Transport.RoundTrip(r)
+	withToken := r.Clone(r.Context())
+	withToken.Header.Set("Authorization", "Bearer "+t.token)
+	refused, err := t.Transport.RoundTrip(withToken)
+	if err != nil || refused.StatusCode != http.StatusUnauthorized {
+		return refused, err
+	}
+	anonymous, err := t.Transport.RoundTrip(r)
+	if err == nil && anonymous.StatusCode == http.StatusUnauthorized {
+		return refused, anonymous.Body.Close()
+	}
+	t.stale.Store(err == nil && anonymous.StatusCode < http.StatusBadRequest)
+	_ = refused.Body.Close()
+	return anonymous, err
 }
 
-// refusal is an answer that asking again would not change.
-type refusal struct{ error }
-
-// get hands read the body, and the address of the next page if there is one.
-func (h *hub) get(ctx context.Context, address string, read func(body io.Reader, next string) error) error {
-	for attempt := 1; ; attempt++ {
-		err := h.getOnce(ctx, address, read)
-		var onDisk *fs.PathError
-		if err == nil || attempt == attempts || errors.As(err, &refusal{}) || errors.As(err, &onDisk) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(time.Duration(attempt) * 500 * time.Millisecond):
-		}
-	}
-}
-
-func (h *hub) getOnce(ctx context.Context, address string, read func(io.Reader, string) error) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return refusal{err}
-	}
-	response, err := h.client.Do(request)
-	if err != nil {
-		return fmt.Errorf("%w; check the network, HTTPS_PROXY and HF_ENDPOINT", errors.Unwrap(err))
-	}
-	defer response.Body.Close()
+func explainAnswer(response *http.Response) error {
 	switch status := response.StatusCode; {
 	case response.Header.Get("X-Error-Code") == "RevisionNotFound":
-		return refusal{errors.New("the Space has no such revision; check the part after the @")}
+		return errors.New("the Space has no such revision; check the part after the @")
+	case status == http.StatusUnauthorized && response.Request.Header.Get("Authorization") != "":
+		return fmt.Errorf("the Hub answered %s, with your token and without; renew HF_TOKEN or \"hf auth login\", and check the name", response.Status)
 	case status == http.StatusUnauthorized, status == http.StatusForbidden, status == http.StatusNotFound:
 		// The Hub does not tell a private Space from one that does not exist.
-		return refusal{fmt.Errorf("the Hub answered %s; check the name, and set HF_TOKEN if the Space is private", response.Status)}
-	case status != http.StatusOK:
-		return fmt.Errorf("the Hub answered %s; try again later", response.Status)
+		return fmt.Errorf("the Hub answered %s; check the name, and set HF_TOKEN if the Space is private", response.Status)
 	}
-	next := ""
-	if link := regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next`).FindStringSubmatch(response.Header.Get("Link")); link != nil {
-		// A mirror may pass on the Hub's own link.
-		next = strings.Replace(link[1], defaultEndpoint, h.endpoint, 1)
+	return fmt.Errorf("the Hub answered %s; try again later", response.Status)
+}
+
+// getJSON returns the address of the next page, if there is one.
+func (h *hub) getJSON(ctx context.Context, address string, into any) (next string, err error) {
+	err = h.client.Get(ctx, address, func(response *http.Response) error {
+		if link := regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next`).FindStringSubmatch(response.Header.Get("Link")); link != nil {
+			// A mirror may pass on the Hub's own link.
+			next = strings.Replace(link[1], defaultEndpoint, h.endpoint, 1)
+		}
+		if err := json.NewDecoder(response.Body).Decode(into); err != nil {
+			return fmt.Errorf("the answer is not the Hub's: %w", err)
+		}
+		return nil
+	})
+	if status := new(download.StatusError); err != nil && !errors.As(err, &status) {
+		err = fmt.Errorf("%w; check the network, HTTPS_PROXY and HF_ENDPOINT", err)
 	}
-	return read(response.Body, next)
+	return next, err
 }

@@ -12,8 +12,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"github.com/distribution/reference"
 )
 
 // Kind is where an environment is.
@@ -24,15 +22,22 @@ const (
 	Folder Kind = iota
 	Space
 	Git
+	// Image is in the engine, or in its registry if there is none.
 	Image
+	Registry
+	Layout
+	Archive
 )
+
+// imagePrefixes come before the kinds that are images already.
+var imagePrefixes = map[Kind]string{Image: "docker:", Registry: "registry:", Layout: "oci-layout:", Archive: "docker-archive:"}
 
 // Source names an environment.
 type Source struct {
 	Kind Kind
-	// Location is the folder, ORG/SPACE, the repository's URL or the image.
+	// Location is the folder, ORG/SPACE, the repository's URL, or the image's name or path.
 	Location string
-	// Revision and Subfolder may be empty.
+	// Revision, which is also an image's tag within a file or folder, and Subfolder may be empty.
 	Revision, Subfolder string
 }
 
@@ -40,6 +45,8 @@ type Source struct {
 type Tree struct {
 	// Dir is the environment's folder. Root is that of its repository, if it is in one.
 	Dir, Root string
+	// Variables are those of a Space's settings.
+	Variables map[string]string
 }
 
 // Parse tells the kind of source from its text. A folder that exists is always a folder.
@@ -47,12 +54,10 @@ func Parse(text string) (Source, error) {
 	if _, err := os.Stat(text); err == nil {
 		return Source{Kind: Folder, Location: text}, nil
 	}
-	if image, ok := strings.CutPrefix(text, "docker:"); ok {
-		image = strings.TrimPrefix(image, "//")
-		if _, err := reference.ParseAnyReference(image); err != nil {
-			return Source{}, fmt.Errorf("%q is not the name of an image (%w); write docker:NAME[:TAG]", image, err)
+	for kind, prefix := range imagePrefixes {
+		if image, ok := strings.CutPrefix(text, prefix); ok {
+			return parseImage(kind, image)
 		}
-		return Source{Kind: Image, Location: image}, nil
 	}
 	if space, ok := cutSpace(text); ok {
 		return parseSpace(space)
@@ -66,8 +71,8 @@ func Parse(text string) (Source, error) {
 // String names the source, with no password in it.
 func (s Source) String() string {
 	switch {
-	case s.Kind == Image:
-		return "docker:" + s.Location
+	case s.IsImage():
+		return strings.TrimSuffix(imagePrefixes[s.Kind]+s.Location+":"+s.Revision, ":")
 	case s.Kind == Space && s.Revision != "":
 		return "hf:" + s.Location + "@" + s.Revision
 	case s.Kind == Space:
@@ -89,8 +94,10 @@ func (s Source) Name() string {
 	if s.Subfolder != "" {
 		return path.Base(s.Subfolder)
 	}
-	name := path.Base(s.Location)
-	if s.Kind == Image {
+	name := path.Base(filepath.ToSlash(s.Location))
+	if s.Kind == Archive {
+		name = regexp.MustCompile(`(\.(tar|tgz|gz|zst))+$`).ReplaceAllString(name, "")
+	} else if s.Kind == Image || s.Kind == Registry {
 		name, _, _ = strings.Cut(strings.ReplaceAll(name, "@", ":"), ":")
 	}
 	return strings.TrimSuffix(name[strings.LastIndex(name, ":")+1:], ".git")
@@ -105,18 +112,21 @@ func (s Source) Fetch(ctx context.Context, into string, detail func(string)) (Tr
 	if err := os.Mkdir(into, 0o755); err != nil {
 		return Tree{}, err
 	}
-	fetch := s.clone
+	var tree Tree
+	var err error
 	if s.Kind == Space {
-		fetch = s.download
+		tree.Variables, err = s.download(ctx, into, detail)
+	} else {
+		err = s.clone(ctx, into, detail)
 	}
-	if err := fetch(ctx, into, detail); err != nil {
+	if err != nil {
 		return Tree{}, fmt.Errorf("fetching %s: %w", s, err)
 	}
 	root, err := filepath.EvalSymlinks(into)
 	if err != nil {
 		return Tree{}, err
 	}
-	tree := Tree{Root: root}
+	tree.Root = root
 	tree.Dir, err = filepath.EvalSymlinks(filepath.Join(root, s.Subfolder))
 	if info, statErr := os.Stat(tree.Dir); err != nil || statErr != nil || !info.IsDir() || !Within(root, tree.Dir) {
 		return Tree{}, fmt.Errorf("%s has no folder %s; check the part after the colon", Redact(s.Location), s.Subfolder)
@@ -134,11 +144,11 @@ func openFolder(name string) (tree Tree, err error) {
 	info, err := os.Stat(name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return tree, fmt.Errorf("there is no folder %s; give the folder of an OpenEnv environment, hf:ORG/SPACE, a git URL or docker:IMAGE", name)
+		return tree, fmt.Errorf("there is no folder %s; give the folder of an OpenEnv environment, hf:ORG/SPACE, a git URL, docker:IMAGE or registry:REF", name)
 	case err != nil:
 		return tree, err
 	case !info.IsDir():
-		return tree, fmt.Errorf("%s is a file; give the folder of an OpenEnv environment", name)
+		return tree, fmt.Errorf("%s is a file; give the folder of an OpenEnv environment, or docker-archive:FILE for a saved image", name)
 	}
 	if tree.Dir, err = filepath.Abs(name); err == nil {
 		tree.Dir, err = filepath.EvalSymlinks(tree.Dir)

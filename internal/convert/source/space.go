@@ -3,12 +3,9 @@ package source
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -17,6 +14,8 @@ import (
 
 	"github.com/docker/go-units"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/openenvvm/openenvvm/internal/network/download"
 )
 
 // parallelDownloads is what the Hub's own client uses.
@@ -46,14 +45,33 @@ type spaceFile struct {
 	LFS        *struct{ OID string }
 }
 
-// download goes through the Hub's "resolve" route, which gives a large file
-// itself where git would give its pointer.
-func (s Source) download(ctx context.Context, dir string, detail func(string)) error {
-	hub, err := newHub()
+// download puts a Space's files into dir, and returns its variables.
+func (s Source) download(ctx context.Context, dir string, detail func(string)) (map[string]string, error) {
+	hub, err := newHub(detail)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer hub.client.CloseIdleConnections()
+	defer hub.client.HTTP.CloseIdleConnections()
+	if err := s.downloadFiles(ctx, hub, dir, detail); err != nil {
+		return nil, err
+	}
+	var settings map[string]struct{ Value string }
+	_, err = hub.getJSON(ctx, hub.endpoint+"/api/spaces/"+s.Location+"/variables", &settings)
+	if refused := new(download.StatusError); errors.As(err, &refused) && refused.Code < http.StatusTooManyRequests {
+		// Mirrors do not have this route.
+		detail(fmt.Sprintf("Using only the manifest's variables, as the request for the Space's got status %d", refused.Code))
+		return nil, nil
+	}
+	variables := map[string]string{}
+	for name, setting := range settings {
+		variables[name] = setting.Value
+	}
+	return variables, err
+}
+
+// downloadFiles goes through the Hub's "resolve" route, which gives a large file
+// itself where git would give its pointer.
+func (s Source) downloadFiles(ctx context.Context, hub *hub, dir string, detail func(string)) (err error) {
 	// Every file comes from one commit, even if the branch moves meanwhile.
 	var commit struct{ SHA string }
 	if _, err := hub.getJSON(ctx, hub.endpoint+"/api/spaces/"+s.Location+"/revision/"+url.PathEscape(cmp.Or(s.Revision, "main")), &commit); err != nil {
@@ -82,7 +100,7 @@ func (s Source) download(ctx context.Context, dir string, detail func(string)) e
 				detail(fmt.Sprintf("%s (%s)", file.Path, units.BytesSize(float64(file.Size))))
 			}
 			address := hub.endpoint + (&url.URL{Path: "/spaces/" + s.Location + "/resolve/" + commit.SHA + "/" + file.Path}).EscapedPath()
-			if err := hub.get(ctx, address, func(body io.Reader, _ string) error { return file.write(dir, body) }); err != nil {
+			if err := file.fetch(ctx, hub, address, filepath.Join(dir, file.Path)); err != nil {
 				return fmt.Errorf("%s: %w", file.Path, err)
 			}
 			return nil
@@ -91,40 +109,27 @@ func (s Source) download(ctx context.Context, dir string, detail func(string)) e
 	return downloads.Wait()
 }
 
-func (f spaceFile) write(dir string, body io.Reader) (err error) {
-	path := filepath.Join(dir, f.Path)
+func (f spaceFile) fetch(ctx context.Context, hub *hub, address, path string) (err error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	out, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
+	wanted := download.File{URL: address, Size: f.Size}
+	if f.LFS != nil {
+		wanted.SHA256 = f.LFS.OID
+	}
+	if err := hub.client.Fetch(ctx, wanted, path); err != nil {
+		return err
+	}
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, out.Close()) }()
-	hash := sha256.New()
-	size, err := io.Copy(io.MultiWriter(out, hash), io.LimitReader(body, f.Size+1))
-	if err != nil {
-		return err
-	}
-	if size != f.Size || f.LFS != nil && hex.EncodeToString(hash.Sum(nil)) != f.LFS.OID {
-		return errors.New("what came is not the file that the Hub lists; try again")
-	}
+	defer file.Close()
 	// The Hub lists no modes, so whatever looks like a program becomes one.
 	start := make([]byte, 4)
-	_, _ = out.ReadAt(start, 0)
+	_, _ = file.ReadAt(start, 0)
 	if strings.HasPrefix(string(start), "#!") || string(start) == "\x7fELF" {
-		return out.Chmod(0o755)
+		return os.Chmod(path, 0o755)
 	}
-	return out.Chmod(0o644)
-}
-
-func (h *hub) getJSON(ctx context.Context, address string, into any) (next string, err error) {
-	err = h.get(ctx, address, func(body io.Reader, nextPage string) error {
-		next = nextPage
-		if err := json.NewDecoder(body).Decode(into); err != nil {
-			return fmt.Errorf("the answer is not the Hub's (%w); check HF_ENDPOINT", err)
-		}
-		return nil
-	})
-	return next, err
+	return os.Chmod(path, 0o644)
 }

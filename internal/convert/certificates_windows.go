@@ -1,0 +1,24 @@
+package convert
+
+import (
+	"encoding/pem"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+)
+
+// hostCertificates keeps the hosts that a proxy does not intercept trusted.
+func hostCertificates() (found []byte) {
+	store, err := windows.CertOpenSystemStore(0, windows.StringToUTF16Ptr("ROOT"))
+	if err != nil {
+		return nil
+	}
+	defer windows.CertCloseStore(store, 0) //nolint:errcheck // it was only read
+	for certificate := (*windows.CertContext)(nil); ; {
+		// Each call frees the certificate before.
+		if certificate, _ = windows.CertEnumCertificatesInStore(store, certificate); certificate == nil {
+			return found
+		}
+		found = append(found, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: unsafe.Slice(certificate.EncodedCert, certificate.Length)})...)
+	}
+}

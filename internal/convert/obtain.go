@@ -1,0 +1,94 @@
+package convert
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/convert/oci"
+	"github.com/openenvvm/openenvvm/internal/convert/source"
+	"github.com/openenvvm/openenvvm/internal/docker"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+)
+
+// obtain returns the source's image. Afterwards either c.engine or c.stored has its files.
+func (c *conversion) obtain(ctx context.Context) (*docker.Image, error) {
+	if !c.source.IsImage() {
+		return c.build(ctx)
+	}
+	if c.Dockerfile+c.Context != "" {
+		return nil, errors.New("an image is not built, so --file and --context do not apply to it; leave them out")
+	}
+	c.meta.EnvName = c.source.Name()
+	c.Progress.Stage("Obtaining " + c.source.Location)
+	if c.source.Kind != source.Image {
+		return c.readImage(ctx)
+	}
+	var err error
+	if c.engine, err = docker.Connect(ctx); err == nil {
+		return c.engine.Obtain(ctx, c.source.Location, c.tag(), c.Platform, c.Pull, c.Progress)
+	}
+	isID := regexp.MustCompile(`^(sha256:)?[0-9a-f]{12,64}$`).MatchString(c.source.Location)
+	if absent := new(docker.AbsentError); !errors.As(err, &absent) || isID {
+		return nil, err
+	}
+	c.Log.Warnf("No engine answers, so %s is taken from its registry", c.source.Location)
+	return c.readImage(ctx)
+}
+
+// readImage needs no engine.
+func (c *conversion) readImage(ctx context.Context) (_ *docker.Image, err error) {
+	arch := cmp.Or(strings.TrimPrefix(c.Platform, "linux/"), runtime.GOARCH)
+	switch s := c.source; s.Kind {
+	case source.Layout:
+		c.stored, err = oci.OpenLayout(s.Location, s.Revision, arch)
+	case source.Archive:
+		c.stored, err = oci.OpenArchive(ctx, s.Location, s.Revision, arch, c.draft.TempDir())
+	default:
+		c.stored, err = oci.Pull(ctx, s.Location, arch, c.transfer())
+	}
+	if err != nil {
+		c.stored = nil
+		return nil, fmt.Errorf("cannot convert %s: %w", c.source, err)
+	}
+	return c.stored.Image, nil
+}
+
+// build does all that needs no engine first, since those mistakes are the quickest to find.
+func (c *conversion) build(ctx context.Context) (_ *docker.Image, err error) {
+	if c.source.Kind != source.Folder {
+		c.Progress.Stage("Fetching " + c.source.String())
+	}
+	if c.tree, err = c.source.Fetch(ctx, filepath.Join(c.draft.TempDir(), "source"), c.Progress.Detail); err != nil {
+		return nil, err
+	}
+	c.readManifest(c.tree.Dir)
+	r, err := c.findRecipe()
+	if err != nil {
+		return nil, err
+	}
+	if r.context != c.tree.Dir && source.Within(c.tree.Dir, r.context) && openenv.FindFile(c.tree.Dir, "openenv.yaml") == "" {
+		c.readManifest(r.context)
+	}
+	if c.engine, err = docker.Connect(ctx); err != nil {
+		return nil, fmt.Errorf("%w\nOnly a Dockerfile needs one; an image converts without, from registry:REF", err)
+	}
+	return c.buildImage(ctx, r)
+}
+
+// tag keeps the engine from pruning the image. It is the same each time, so
+// that old builds do not pile up under new names.
+func (c *conversion) tag() string {
+	origin := c.source.String()
+	if c.source.Kind == source.Folder {
+		origin = c.tree.Dir
+	}
+	key := cache.Key(origin, c.Dockerfile, c.Context, c.BuildArgs, c.Platform, c.IgnoreLock, fmt.Sprint(c.BaseImages))
+	return fmt.Sprintf("%s%s:%.12s", docker.TagPrefix, repositoryName(c.meta.EnvName), key)
+}

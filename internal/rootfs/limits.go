@@ -1,0 +1,54 @@
+package rootfs
+
+import (
+	"archive/tar"
+	"fmt"
+	"strings"
+)
+
+// The limits on all of an image's layers together. The tree of names is held in
+// memory, so they keep a layer of a few megabytes from taking all of that.
+const (
+	maxEntries = 3_000_000
+	// maxMetadata is for the names, link targets and extended attributes.
+	maxMetadata = 512 << 20
+	// These two are Linux's.
+	maxPath = 4095
+	maxName = 255
+)
+
+// budget counts what the layers have used of the limits.
+type budget struct{ entries, metadata, content int64 }
+
+// charge counts an entry, and the folders that it implied.
+func (b *budget) charge(header *tar.Header, impliedFolders int64) error {
+	b.entries += 1 + impliedFolders
+	b.metadata += int64(len(header.Name) + len(header.Linkname))
+	for key, value := range header.PAXRecords {
+		if strings.HasPrefix(key, xattrRecord) {
+			b.metadata += int64(len(key) + len(value) + 64) // and what it takes to hold them
+		}
+	}
+	b.content += min(header.Size, maxRootSize+1)
+	switch {
+	case b.entries > maxEntries:
+		return fmt.Errorf("the image has more than the limit of %d files and folders", maxEntries)
+	case b.metadata > maxMetadata:
+		return fmt.Errorf("the image's names and extended attributes are over the limit of %d MiB", maxMetadata>>20)
+	case b.content > maxRootSize:
+		return fmt.Errorf("the image's files are over the limit of %d GiB", maxRootSize>>30)
+	}
+	return nil
+}
+
+// checkName refuses a name that no guest could open.
+func checkName(header *tar.Header) error {
+	tooLong := len(header.Name) > maxPath || len(header.Linkname) > maxPath
+	for part := range strings.FieldsFuncSeq(header.Name, isSlash) {
+		tooLong = tooLong || len(strings.TrimPrefix(part, whiteoutPrefix)) > maxName
+	}
+	if tooLong {
+		return fmt.Errorf("the name or the target of %.80q is longer than Linux allows", header.Name)
+	}
+	return nil
+}
