@@ -67,7 +67,7 @@ func TestAnImageIsServedWithNoEngineNoRootAndAnEmptyCache(t *testing.T) {
 		convert("registry:"+ref+"0").fails(ref+"0", "Check the name")
 	})
 	p := serving(vmCommand(t, "pool", made+"/out.microvm", "-n", "1"))
-	wantPhrases(t, python(t, "testdata/whole_episodes.py", p.base, `{"note": "played"}`), "checkpoint")
+	wantPhrases(t, python(t, "testdata/quick_start.py", p.base), "rewards: [1, 1]")
 }
 
 func TestBytecodeIsCompiledInAVMWhereThereIsNoEngine(t *testing.T) {

@@ -66,7 +66,8 @@ def code_for(path: str) -> bytes:
 
 
 def compile_file(path: str) -> None:
-    target = importlib.util.cache_from_source(path)
+    # For a file in the root folder, Python gives a relative path.
+    target = os.path.join("/", importlib.util.cache_from_source(path))
     try:
         stat = os.stat(path)
         stamp = struct.pack("<III", CHECKED_BY_TIME, int(stat.st_mtime) & 0xFFFFFFFF, stat.st_size & 0xFFFFFFFF)

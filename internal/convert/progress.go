@@ -32,12 +32,13 @@ func (p LogProgress) Output(line string) { p.Log.Debug(line) }
 // transfer shows a download as a detail every few seconds, and as output in between.
 func (c *conversion) transfer() registry.Progress {
 	var mu sync.Mutex
+	var current string
 	var lastDetail, lastOutput time.Time
 	return func(what string, done, total int64) {
 		mu.Lock()
 		defer mu.Unlock()
-		if now := time.Now(); now.Sub(lastDetail) > 5*time.Second {
-			lastDetail, lastOutput = now, now
+		if now := time.Now(); what != current || now.Sub(lastDetail) > 5*time.Second {
+			current, lastDetail, lastOutput = what, now, now
 			c.Progress.Detail(registry.Describe(what, done, total))
 		} else if now.Sub(lastOutput) > 250*time.Millisecond {
 			lastOutput = now

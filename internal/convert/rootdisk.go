@@ -55,6 +55,7 @@ func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error
 
 // writeFromLayers needs no engine. It writes the disk a second time if a VM can compile bytecode from the first.
 func (c *conversion) writeFromLayers(ctx context.Context, _ *docker.Image) (contents rootfs.Contents, err error) {
+	c.Progress.Stage("Reading the image's layers")
 	layers, err := c.stored.OpenLayers()
 	if err != nil {
 		return contents, fmt.Errorf("cannot convert %s: %w", c.source, err)
