@@ -21,7 +21,7 @@ func (c *conversion) newBuild(text []byte, defaultArgs map[string]string) (build
 		maps.Copy(build.Args, args)
 	}
 	if build.Dockerfile, err = c.BaseImages.Rewrite(text, build.Args); err == nil && len(c.Certificates) > 0 {
-		build.Dockerfile, build.Secrets, err = dockerfile.TrustCertificates(build.Dockerfile, append(hostCertificates(), c.Certificates...))
+		build.Dockerfile, build.Secrets, err = dockerfile.TrustCertificates(build.Dockerfile, append(hostCertificates(), c.Certificates...), c.engine != nil && c.engine.Podman)
 	}
 	return build, err
 }

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,6 +29,8 @@ type Build struct {
 	// Pull asks the registry for base images that the engine has already.
 	Pull     bool
 	Progress Progress
+
+	noCache bool
 }
 
 // Progress hears how a build is going.
@@ -52,6 +55,20 @@ func (e *Engine) Build(ctx context.Context, b Build) (*Image, error) {
 	if !slices.Contains([]string{"", "default", "host", "none"}, b.Network) && !e.Podman {
 		return nil, fmt.Errorf("--build-network is %q; write default, host or none", b.Network)
 	}
+	image, err := e.buildOnce(ctx, b)
+	arch := cmp.Or(strings.TrimPrefix(b.Platform, "linux/"), e.arch)
+	if err == nil && e.Podman && image.Arch != arch {
+		// Podman 4 takes a step from its cache whatever CPU it was built for.
+		b.noCache = true
+		image, err = e.buildOnce(ctx, b)
+	}
+	if err == nil && b.Platform != "" && image.Arch != arch {
+		return nil, fmt.Errorf("the engine built an image for linux/%s, not %s; check the base image, and any --platform in the Dockerfile", image.Arch, b.Platform)
+	}
+	return image, err
+}
+
+func (e *Engine) buildOnce(ctx context.Context, b Build) (*Image, error) {
 	build := e.solve
 	if e.Podman {
 		build = e.buildWithPodman

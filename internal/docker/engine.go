@@ -38,6 +38,7 @@ type Engine struct {
 	Podman  bool
 	Version string
 
+	arch   string
 	api    *client.Client
 	config *configfile.ConfigFile
 
@@ -84,7 +85,7 @@ func Connect(ctx context.Context) (*Engine, error) {
 		return nil, errors.Join(fmt.Errorf("asking the engine for its version: %w", err), api.Close())
 	}
 	podman := slices.ContainsFunc(server.Components, func(c types.ComponentVersion) bool { return c.Name == "Podman Engine" })
-	return &Engine{Podman: podman, Version: server.Version, api: api, config: conf}, nil
+	return &Engine{Podman: podman, Version: server.Version, arch: server.Arch, api: api, config: conf}, nil
 }
 
 // Close releases the connection.

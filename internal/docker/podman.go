@@ -56,7 +56,7 @@ func (e *Engine) buildWithPodman(ctx context.Context, b Build) (string, error) {
 		return "", fmt.Errorf("reading Docker's logins: %w", err)
 	}
 	query := url.Values{
-		"dockerfile": {podmanPrefix + dockerfileName}, "t": {b.Tag}, "pull": {fmt.Sprint(b.Pull)}, "forcerm": {"true"},
+		"dockerfile": {podmanPrefix + dockerfileName}, "t": {b.Tag}, "pull": {fmt.Sprint(b.Pull)}, "nocache": {fmt.Sprint(b.noCache)}, "forcerm": {"true"},
 		"buildargs": {string(encode(e.buildArgs(b)))}, "secrets": {string(encode(secrets))},
 	}
 	if b.Platform != "" {

@@ -35,16 +35,20 @@ const (
 
 // TrustCertificates makes every RUN step trust the certificates in pem, which
 // replace the image's own. It returns the secrets that the build then needs.
-// They are mounts and arguments, so the image holds no trace of them.
-func TrustCertificates(dockerfile, pem []byte) (_ []byte, secrets map[string][]byte, err error) {
+// They are mounts and arguments, so the image holds no trace of them. In Podman an
+// argument yields to the image's ENV, so there export has each shell set the variables too.
+func TrustCertificates(dockerfile, pem []byte, export bool) (_ []byte, secrets map[string][]byte, err error) {
 	const path = secretsDir + certificatesSecret
 	secrets = map[string][]byte{certificatesSecret: pem, aptSecret: []byte(`Acquire::https::CaInfo "` + path + `";` + "\n")}
-	arguments := "ARG APT_CONFIG=" + secretsDir + aptSecret + "\n"
+	variables := []string{"APT_CONFIG=" + secretsDir + aptSecret}
 	for _, name := range []string{
 		"SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
 	} {
-		arguments += "ARG " + name + "=" + path + "\n"
+		variables = append(variables, name+"="+path)
 	}
+	arguments := "ARG " + strings.Join(variables, "\nARG ") + "\n"
+	// This matches all that comes before a step's command: flags, continued lines and comments.
+	preamble := regexp.MustCompile(`^(\s|\\\s*\n|#.*\n|--\S+)*`)
 	var mounts string
 	for _, id := range []string{certificatesSecret, aptSecret} {
 		mounts += " --mount=type=secret,mode=0444,id=" + id + ",target=" + secretsDir + id
@@ -55,6 +59,10 @@ func TrustCertificates(dockerfile, pem []byte) (_ []byte, secrets map[string][]b
 			return strings.TrimSuffix(text, "\n") + "\n" + arguments
 		case "run":
 			end := strings.Index(strings.ToLower(text), keyword) + len(keyword)
+			command := end + len(preamble.FindString(text[end:]))
+			if inShell := !strings.HasPrefix(text[command:], "[") && !strings.HasPrefix(text[command:], "<<"); export && inShell {
+				text = text[:command] + "export " + strings.Join(variables, " ") + "; " + text[command:]
+			}
 			return text[:end] + mounts + text[end:]
 		}
 		return text

@@ -12,7 +12,7 @@ func FuzzEditsOfAStrangersDockerfile(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text []byte) {
 		_ = Inputs(text)
 		_, _ = IgnoreLock(text)
-		_, _, _ = TrustCertificates(text, []byte("pem"))
+		_, _, _ = TrustCertificates(text, []byte("pem"), true)
 		if rewritten, err := images.Rewrite(text, nil); err == nil && len(rewritten) == 0 {
 			t.Error("the Dockerfile was lost")
 		}
