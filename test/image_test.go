@@ -75,6 +75,7 @@ func TestBytecodeIsCompiledInAVMWhereThereIsNoEngine(t *testing.T) {
 	made := madeOutside(t, func(made string) {
 		// Most of the library goes, as a VM under emulation would take minutes to look through it.
 		dir := writeTree(t, map[string]string{"app.py": "answer = 42\n", "Dockerfile": shellBase + `COPY app.py /app/
+CMD ["python", "/app/app.py"]
 RUN chown -R 7:8 /app && rm -rf /usr/share /var/lib /usr/include /usr/local/include /usr/lib/python3/dist-packages /usr/lib/*/perl* /usr/local/lib/python3*/site-packages
 `})
 		openenvvm(t, convertArgs(dir, made+"/engine.microvm")...).succeeds()
