@@ -17,7 +17,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/store/blob"
 )
 
-// artifact is a package in a registry.
+// A package in a registry.
 type artifact struct {
 	ref        name.Digest
 	files      []file

@@ -82,7 +82,7 @@ func (m mirror) findKernel(ctx context.Context, arch string) (file download.File
 		return err
 	})
 	if err != nil {
-		return file, fmt.Errorf("Packages.xz: %w", err)
+		return file, fmt.Errorf("its list of packages: %w", err)
 	}
 	name := regexp.MustCompile(`linux-image-[^\s,]+`).FindString(field(stanza(string(packages), metaPackage+arch), "Depends"))
 	found := stanza(string(packages), name)

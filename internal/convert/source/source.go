@@ -95,9 +95,10 @@ func (s Source) Name() string {
 		return path.Base(s.Subfolder)
 	}
 	name := path.Base(filepath.ToSlash(s.Location))
-	if s.Kind == Archive {
+	switch s.Kind {
+	case Archive:
 		name = regexp.MustCompile(`(\.(tar|tgz|gz|zst))+$`).ReplaceAllString(name, "")
-	} else if s.Kind == Image || s.Kind == Registry {
+	case Image, Registry:
 		name, _, _ = strings.Cut(strings.ReplaceAll(name, "@", ":"), ":")
 	}
 	return strings.TrimSuffix(name[strings.LastIndex(name, ":")+1:], ".git")
