@@ -45,6 +45,8 @@ type Metadata struct {
 	DiskMiB int    `json:"disk_mb,omitempty"`
 	// Variables, as NAME=VALUE, are the manifest's and the Space's defaults for --env.
 	Variables []string `json:"variables,omitempty"`
+	// NoInit is the default for --no-init.
+	NoInit bool `json:"no_init,omitempty"`
 	// WantsGPU says that the manifest or the image asks for one.
 	WantsGPU bool `json:"wants_gpu,omitempty"`
 	// Probe is the environment's validation/runtime.json.

@@ -51,6 +51,9 @@ type Options struct {
 	// Pull asks the registry even for an image that the engine has.
 	Pull bool
 
+	// NoInit has every run make the command PID 1.
+	NoInit bool
+
 	NoBytecode bool
 	// RunGuest, if not nil, lets bytecode be compiled with no engine.
 	RunGuest GuestRunner

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -15,16 +16,19 @@ import (
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 )
 
-// readManifest takes what it can from the manifest in dir, which never stops a conversion.
-func (c *conversion) readManifest(dir string) {
-	var err error
+// readManifest takes what it can from the manifest in dir. Only a memory size that it cannot read stops a conversion.
+func (c *conversion) readManifest(dir string) (err error) {
 	if c.manifest, err = openenv.ReadManifest(dir); err != nil {
-		c.Log.Warnf("Ignoring the manifest: %v", err)
+		c.Log.Warnf("Ignoring the manifest where it cannot be read: %v", err)
+	}
+	if c.manifest.MemoryErr != nil && c.Machine.MemoryMiB == 0 {
+		return fmt.Errorf("%w; write a number of MiB, such as 2048, or pass --memory", c.manifest.MemoryErr)
 	}
 	c.meta.EnvName = cmp.Or(c.manifest.Name, filepath.Base(dir))
 	if c.source.Kind != source.Folder && dir == c.tree.Root {
 		c.meta.EnvName = cmp.Or(c.manifest.Name, c.source.Name())
 	}
+	return nil
 }
 
 // variables are the defaults that the Hub would give the build and the server. A Space's own are newer than its manifest's.
@@ -41,7 +45,7 @@ func (c *conversion) variables() map[string]string {
 // describe fills in what the image and the manifest say of how the environment runs.
 func (c *conversion) describe(image *docker.Image) bundle.Machine {
 	m := c.manifest
-	c.meta.Arch, c.meta.Image = image.Arch, image.Config
+	c.meta.Arch, c.meta.Image, c.meta.NoInit = image.Arch, image.Config, c.NoInit
 	for _, port := range slices.Concat(m.Ports, image.Ports) {
 		if !slices.Contains(c.meta.PortHints, port) {
 			c.meta.PortHints = append(c.meta.PortHints, port)
@@ -80,21 +84,20 @@ func (c *conversion) bounded(key string, value, least, most int) int {
 
 // egress returns the manifest's network block as --egress would write it.
 func (c *conversion) egress() string {
-	switch mode := strings.ReplaceAll(c.manifest.NetworkMode, "_", "-"); {
-	case mode == "no-network", mode == "none":
-		return "none"
-	case mode == "allowlist", mode == "" && len(c.manifest.AllowedHosts) > 0:
-		hosts := slices.DeleteFunc(slices.Clone(c.manifest.AllowedHosts), func(host string) bool {
-			policy, err := network.ParseEgress(host)
-			unusable := err != nil || len(policy.Names)+len(policy.Ranges) != 1
-			if unusable {
-				c.Log.Warnf("Ignoring %q in the manifest's allowed_hosts, as it is no host name, address or range", host)
-			}
-			return unusable
-		})
-		return cmp.Or(strings.Join(hosts, ","), "none")
-	case mode != "" && mode != "public":
-		c.Log.Warnf("Ignoring the manifest's network mode %q, which is not public, no-network or allowlist", mode)
+	block := c.manifest.Network
+	if !block.Restricted {
+		return ""
 	}
-	return ""
+	if block.Problem != "" {
+		c.Log.Warnf("The package gets no egress, since the manifest's network block is unclear: %s. Mend it, or pass --egress when you run it", block.Problem)
+	}
+	hosts := slices.DeleteFunc(slices.Clone(block.AllowedHosts), func(host string) bool {
+		policy, err := network.ParseEgress(host)
+		unusable := err != nil || len(policy.Names)+len(policy.Ranges) != 1
+		if unusable {
+			c.Log.Warnf("Ignoring %q in the manifest's allowed_hosts, as it is no host name, address or range", host)
+		}
+		return unusable
+	})
+	return cmp.Or(strings.Join(hosts, ","), "none")
 }

@@ -68,13 +68,17 @@ func (c *conversion) build(ctx context.Context) (_ *docker.Image, err error) {
 	if c.tree, err = c.source.Fetch(ctx, filepath.Join(c.draft.TempDir(), "source"), c.Progress.Detail); err != nil {
 		return nil, err
 	}
-	c.readManifest(c.tree.Dir)
+	if err := c.readManifest(c.tree.Dir); err != nil {
+		return nil, err
+	}
 	r, err := c.findRecipe()
 	if err != nil {
 		return nil, err
 	}
 	if r.context != c.tree.Dir && source.Within(c.tree.Dir, r.context) && openenv.FindFile(c.tree.Dir, "openenv.yaml") == "" {
-		c.readManifest(r.context)
+		if err := c.readManifest(r.context); err != nil {
+			return nil, err
+		}
 	}
 	if c.engine, err = docker.Connect(ctx); err != nil {
 		return nil, fmt.Errorf("%w\nOnly a Dockerfile needs one; an image converts without, from registry:REF", err)

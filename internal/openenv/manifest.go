@@ -12,7 +12,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -34,9 +33,9 @@ type Manifest struct {
 
 	MemoryMiB, VCPUs, DiskMiB, GPUs int
 
-	// NetworkMode is "public", "no-network" or "allowlist".
-	NetworkMode  string
-	AllowedHosts []string
+	// MemoryErr says why the memory that is asked for could not be read.
+	MemoryErr error
+	Network   Network
 
 	Dockerfile, Context string
 	// Variables are what "openenv push" sets on the Space.
@@ -50,24 +49,22 @@ type Manifest struct {
 func ReadManifest(dir string) (Manifest, error) {
 	doc, err := readYAML(dir)
 	m := Manifest{
-		Name:        doc.text("name"),
-		App:         doc.text("app"),
-		MemoryMiB:   doc.number("validation.resources.memory_mb", "resources.memory_mb"),
-		VCPUs:       doc.number("validation.resources.cpu", "resources.cpu"),
-		DiskMiB:     doc.number("validation.resources.disk_mb", "resources.disk_mb"),
-		GPUs:        doc.number("validation.resources.gpus", "resources.gpus"),
-		NetworkMode: strings.ToLower(doc.text("validation.network.mode", "network.mode")),
-		Dockerfile:  doc.text("validation.execution.dockerfile"),
-		Context:     doc.text("validation.execution.context"),
+		Name:       doc.text("name"),
+		App:        doc.text("app"),
+		GPUs:       doc.number("validation.resources.gpus", "resources.gpus"),
+		Network:    doc.network(),
+		Dockerfile: doc.text("validation.execution.dockerfile"),
+		Context:    doc.text("validation.execution.context"),
+		Variables:  doc.variables(),
 	}
-	m.Variables = doc.variables()
-	for _, key := range []string{"validation.network.allowed_hosts", "network.allowed_hosts"} {
-		if list := doc.find(key); list != nil {
-			for _, host := range list.Content {
-				m.AllowedHosts = append(m.AllowedHosts, host.Value)
-			}
-		}
+	if err != nil && doc.source == nil {
+		m.Network = unclear("the file could not be read")
 	}
+	var cpuErr, diskErr error
+	m.MemoryMiB, m.MemoryErr = doc.resource("memory_mb")
+	m.VCPUs, cpuErr = doc.resource("cpu")
+	m.DiskMiB, diskErr = doc.resource("disk_mb")
+	err = errors.Join(err, cpuErr, diskErr)
 	for _, port := range []int{
 		doc.number("port", "runtime.port", "app.port", "server.port", "docker.port"),
 		readFrontMatter(dir).number("app_port"),
@@ -107,10 +104,6 @@ func FindFile(dir string, names ...string) string {
 	return ""
 }
 
-// document is parsed YAML. Looking up nodes, rather than decoding them,
-// tolerates repeated keys and expands no aliases.
-type document struct{ root *yaml.Node }
-
 func readYAML(dir string) (document, error) {
 	path := FindFile(dir, "openenv.yaml", "openenv.yml")
 	if path == "" {
@@ -124,7 +117,7 @@ func readYAML(dir string) (document, error) {
 	}
 	doc, err := parseYAML(data)
 	if err != nil {
-		return document{}, fmt.Errorf("%s: %w", path, err)
+		return doc, fmt.Errorf("%s: %w", path, err)
 	}
 	return doc, nil
 }
@@ -139,45 +132,6 @@ func readFrontMatter(dir string) document {
 	return doc
 }
 
-func parseYAML(data []byte) (document, error) {
-	var root yaml.Node
-	if err := yaml.Unmarshal(data, &root); err != nil || len(root.Content) == 0 {
-		return document{}, err
-	}
-	return document{root.Content[0]}, nil
-}
-
-// find follows a dotted path of keys, in any letter case.
-func (d document) find(path string) *yaml.Node {
-	at := d.root
-	for key := range strings.SplitSeq(path, ".") {
-		if at == nil || at.Kind != yaml.MappingNode {
-			return nil
-		}
-		pairs := at.Content
-		at = nil
-		for i := 0; i+1 < len(pairs); i += 2 {
-			if strings.EqualFold(pairs[i].Value, key) {
-				at = pairs[i+1]
-			}
-		}
-		if at != nil && at.Alias != nil {
-			at = at.Alias
-		}
-	}
-	return at
-}
-
-// text returns the first of paths that holds a scalar.
-func (d document) text(paths ...string) string {
-	for _, path := range paths {
-		if node := d.find(path); node != nil && node.Kind == yaml.ScalarNode && node.Tag != "!!null" {
-			return strings.TrimSpace(node.Value)
-		}
-	}
-	return ""
-}
-
 // variables spells booleans and nulls as Python's str does, since that is what the Space gets.
 func (d document) variables() map[string]string {
 	mapping := d.find("variables")
@@ -188,7 +142,7 @@ func (d document) variables() map[string]string {
 	spelling := map[string]string{"true": "True", "yes": "True", "on": "True", "false": "False", "no": "False", "off": "False", "null": "None", "~": "None", "": "None"}
 	found := map[string]string{}
 	for i := 0; i+1 < len(mapping.Content); i += 2 {
-		name, value := mapping.Content[i].Value, cmp.Or(mapping.Content[i+1].Alias, mapping.Content[i+1])
+		name, value := mapping.Content[i].Value, resolved(mapping.Content[i+1])
 		if word, isWord := spelling[strings.ToLower(value.Value)]; isWord && value.Kind == yaml.ScalarNode && value.Style == 0 {
 			found[name] = word
 		} else if value.Kind == yaml.ScalarNode {
@@ -196,13 +150,4 @@ func (d document) variables() map[string]string {
 		}
 	}
 	return found
-}
-
-// number reads a positive number, quoted or not, and rounds it up.
-func (d document) number(paths ...string) int {
-	n, err := strconv.ParseFloat(d.text(paths...), 64)
-	if err != nil || !(n > 0 && n < math.MaxInt32) {
-		return 0
-	}
-	return int(math.Ceil(n))
 }

@@ -10,12 +10,12 @@ import (
 
 func TestManifestsAreReadAsHints(t *testing.T) {
 	for text, want := range map[string]Manifest{
-		"name: a\nport: 8000\napp: m:app":                          {Name: "a", App: "m:app", Ports: []int{8000, 7860}},
-		"\ufeffName: 'a'\r\nPORT: \"8000\"\r\nApp: m:app\r\n":      {Name: "a", App: "m:app", Ports: []int{8000, 7860}},
-		"name: {x: 1}\napp: {port: 81}\nresources: {cpu: 1.5}":     {Ports: []int{81, 7860}, VCPUs: 2},
-		"name: a\nname: b\nport: 70000\nresources: {memory_mb: x}": {Name: "b", Ports: []int{7860}},
-		"- a list":        {Ports: []int{7860}},
-		"name: [unclosed": {Ports: []int{7860}},
+		"name: a\nport: 8000\napp: m:app":                      {Name: "a", App: "m:app", Ports: []int{8000, 7860}},
+		"\ufeffName: 'a'\r\nPORT: \"8000\"\r\nApp: m:app\r\n":  {Name: "a", App: "m:app", Ports: []int{8000, 7860}},
+		"name: {x: 1}\napp: {port: 81}\nresources: {cpu: 1.5}": {Ports: []int{81, 7860}, VCPUs: 2},
+		"name: a\nname: b\nport: 70000":                        {Name: "b", Ports: []int{7860}},
+		"- a list":                                             {Ports: []int{7860}},
+		"name: [unclosed":                                      {Ports: []int{7860}},
 	} {
 		dir := t.TempDir()
 		for name, text := range map[string]string{"openenv.yaml": text, "readme.md": "---\r\napp_port: 7860\r\n---\r\nport: 1"} {
