@@ -91,10 +91,7 @@ func ParseRequest(text []byte) Request {
 // reply is as much of a server's message as a gateway needs.
 type reply struct {
 	Type string
-	Data struct {
-		ServerError
-		Done bool
-	}
+	Data struct{ Done bool }
 }
 
 // parseReply skips the work for a message that lacks a sign, as nearly all do.
@@ -110,8 +107,10 @@ func EndsEpisode(text []byte) bool { return parseReply(text, `"done":true`, `"do
 
 // ExecutionError returns the error in a message on /ws, if it says that the environment raised one.
 func ExecutionError(text []byte) error {
-	if r := parseReply(text, CodeExecution); r.Type == "error" && r.Data.Code == CodeExecution {
-		return &r.Data.ServerError
+	if parseReply(text, CodeExecution).Type == "error" {
+		if failure := ParseError(text); failure.Code == CodeExecution {
+			return failure
+		}
 	}
 	return nil
 }

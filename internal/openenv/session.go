@@ -77,14 +77,6 @@ type Message struct {
 	Data json.RawMessage `json:"data,omitempty"`
 }
 
-// ServerError is the data of a message of type "error".
-type ServerError struct {
-	Message string `json:"message"`
-	Code    string `json:"code"`
-}
-
-func (e *ServerError) Error() string { return fmt.Sprintf("%s (%s)", e.Message, e.Code) }
-
 // Call sends one message and returns the data of its reply, or a [*ServerError].
 func (s *Session) Call(ctx context.Context, kind, data string) (json.RawMessage, error) {
 	request, err := json.Marshal(Message{Type: kind, Data: json.RawMessage(data)})
@@ -103,9 +95,7 @@ func (s *Session) Call(ctx context.Context, kind, data string) (json.RawMessage,
 		return nil, fmt.Errorf("the reply %.80q is not a message: %w", bytes.TrimSpace(text), err)
 	}
 	if reply.Type == "error" {
-		failure := &ServerError{Message: string(reply.Data)}
-		_ = json.Unmarshal(reply.Data, failure) // a hand-written server may send anything
-		return nil, failure
+		return nil, ParseError(text)
 	}
 	if reply.Data == nil {
 		return QuoteNonFinite(text), nil // a hand-written server may use no envelope

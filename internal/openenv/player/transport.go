@@ -145,7 +145,8 @@ func (s *toolSession) rpc(ctx context.Context, method string, params Object) (an
 	}
 	reply, err := s.server.Request(ctx, http.MethodPost, "/mcp", json.RawMessage(openenv.RPCBody(method, params)))
 	if failure := At(reply, "error"); failure != nil {
-		return nil, &Refusal{Message: fmt.Sprintf("%s: %.400v", method, At(failure, "message")), Invalid: At(failure, "code") == float64(openenv.RPCInvalidParams)}
+		text, _ := json.Marshal(failure) // it was decoded from JSON
+		return nil, &Refusal{Message: fmt.Sprintf("%s: %.400s", method, openenv.ParseError(text).Message), Invalid: At(failure, "code") == float64(openenv.RPCInvalidParams)}
 	}
 	return At(reply, "result"), err
 }
