@@ -56,5 +56,6 @@ registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].`,
 	cmd.Flags().StringVarP(&flags.options.Output, "output", "o", "", "the package `folder` to write")
 	cmd.Flags().BoolVar(&flags.options.Force, "force", false, "replace a package that is already there")
 	flags.register(cmd)
+	cmd.Flags().BoolVar(&flags.options.NoInit, "no-init", false, "have every run make the command itself PID 1")
 	return cmd
 }

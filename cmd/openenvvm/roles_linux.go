@@ -7,11 +7,11 @@ import (
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
-// takeOtherRole does not return if this process is a guest's init, or the VMMs' reaper.
+// takeOtherRole does not return if this process is part of a guest, or the VMMs' reaper.
 func takeOtherRole() {
-	switch {
-	case guest.IsInit():
-		guest.Main()
+	switch role := guest.Role(); {
+	case role != nil:
+		role()
 		os.Exit(1)
 	case confine.IsReaper():
 		confine.Reap()

@@ -8,8 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,12 +24,11 @@ const (
 type command struct {
 	pid        int
 	stopSignal unix.Signal
-	stopping   atomic.Bool
 	outlets    []*outlet
 }
 
 // startCommand starts the process, and reports its output and its end to host.
-func startCommand(process agent.Spec, host *hostLink, children *children) *command {
+func startCommand(process agent.Spec, host *hostLink, container *container) *command {
 	c := &command{}
 	var pumps sync.WaitGroup
 	var streams [3]*os.File
@@ -53,18 +50,18 @@ func startCommand(process agent.Spec, host *hostLink, children *children) *comma
 		streams[0], err = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	}
 	if err == nil {
-		c.pid, ended, err = children.start(func() (int, error) { return spawn(process, streams, false) })
+		c.pid, ended, err = container.start(process, streams, c.stopSignal)
 	}
 
 	go func() {
 		var exit agent.Exit
 		if err == nil {
-			exit = c.finish(<-ended)
+			exit = exitOf(<-ended)
+			exit.OutOfMemory = exit.Status != 0 && memoryKills() > 0
 		} else {
 			exit = failedToStart(err)
 		}
-		// As in a container, the rest end with the command. That closes the pipes.
-		_ = unix.Kill(-1, unix.SIGKILL)
+		// The kernel has ended the rest of the namespace, which closes the pipes.
 		pumps.Wait()
 		host.send(agent.KindExit, agent.Encode(exit))
 	}()
@@ -85,23 +82,8 @@ func exitOf(status unix.WaitStatus) agent.Exit {
 	return agent.Exit{Status: status.ExitStatus()}
 }
 
-func (c *command) finish(status unix.WaitStatus) agent.Exit {
-	exit := exitOf(status)
-	exit.OutOfMemory = exit.Status != 0 && procNumber("/proc/vmstat", "oom_kill ") > 0
-
-	// "sh -c" dies of the stop signal without passing it on, so its children get
-	// it now. The host ends the VM if they take too long.
-	if c.stopping.Load() && unix.Kill(-c.pid, c.stopSignal) == nil {
-		for unix.Kill(-c.pid, 0) == nil {
-			time.Sleep(5 * time.Millisecond)
-		}
-	}
-	return exit
-}
-
 func (c *command) stop() {
 	if c.pid > 0 {
-		c.stopping.Store(true)
 		_ = unix.Kill(c.pid, c.stopSignal) // it may have just ended
 	}
 }

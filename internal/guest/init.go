@@ -10,30 +10,36 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/signal"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/reseed"
 )
 
-// IsInit reports whether this process is PID 1 of a guest.
-func IsInit() bool { return os.Getpid() == 1 && os.Getenv(agent.GuestVariable) != "" }
+// Role returns what this process is to do inside a guest, or nil outside one. The function does not return on success.
+func Role() func() {
+	switch {
+	case os.Args[0] == firstProcessName && os.Getpid() == 1:
+		return runFirstProcess
+	case os.Args[0] == procMounterName && os.Getppid() == 0:
+		return runProcMounter
+	case os.Getpid() == 1 && os.Getenv(agent.GuestVariable) != "":
+		return runAgent
+	}
+	return nil
+}
 
-// Main runs the guest until the host ends it. If the guest cannot be set up,
+// runAgent runs the guest until the host ends it. If the guest cannot be set up,
 // it says why on the console and ends the VM.
-func Main() {
+func runAgent() {
 	fmt.Println("openenvvm:", run())
 	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // wait for the console to drain
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
 func run() error {
-	// Go's handlers would let "kill 1" panic the kernel. Signals are caught rather
-	// than ignored, since the command would inherit the ignoring.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT)
-
 	began := initStart()
 	var boot agent.Boot
 	data, err := os.ReadFile(agent.SpecFile)
@@ -43,6 +49,12 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	// The initramfs has this program and the disks' mounts, and no path leads there once the image is the root.
+	initramfs, err := os.Open("/")
+	if err != nil {
+		return err
+	}
+	defer initramfs.Close()
 	for _, step := range []struct {
 		name string
 		do   func() error
@@ -51,9 +63,10 @@ func run() error {
 		{"mounting the root disk", mountRoot},
 		{"mounting /proc, /sys and /dev", func() error { return mountSystem(boot.Spec) }},
 		{"configuring the network", func() error { return configureNetwork(boot.Spec) }},
-		{"locking the kernel's settings", lockKernelSettings},
+		{"setting the kernel's limits", setLimits},
+		{"mounting the image's volumes", func() error { return mountImageVolumes(pathOf(initramfs), boot.Volumes) }},
 		{"writing /etc", func() error { return writeEtc(boot.Spec) }},
-		{"installing the Python hook", func() error { return installHook(boot.PythonLibs) }},
+		{"installing the Python hook", func() error { return reseed.Install(boot.PythonLibs) }},
 		{"mounting the volumes", func() error { return mountVolumes(boot.Mounts) }},
 	} {
 		if err := step.do(); err != nil {
@@ -61,7 +74,8 @@ func run() error {
 		}
 	}
 
-	random, err := newRandomness()
+	container := &container{initramfs: initramfs, children: newChildren()}
+	random, err := newRandomness(container.processes)
 	if err == nil {
 		err = random.seedKernel(boot.Entropy)
 	}
@@ -72,8 +86,8 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	s := &server{token: boot.Token, spec: boot.Spec, random: random, host: newHostLink(), children: newChildren()}
-	s.command = startCommand(boot.Spec, s.host, s.children)
+	s := &server{token: boot.Token, spec: boot.Spec, random: random, host: newHostLink(), container: container, clock: clock{processes: container.processes}}
+	s.command = startCommand(boot.Spec, s.host, container)
 	fmt.Println(agent.ReadyLine, time.Since(began))
 	return s.serve(listener)
 }
@@ -87,9 +101,4 @@ func initStart() time.Time {
 	}
 	// Going from now keeps the monotonic reading, which setting the clock does not change.
 	return now.Add(time.Unix(program.Atim.Unix()).Sub(now))
-}
-
-func setClock(unixNano int64) error {
-	now := unix.NsecToTimespec(unixNano)
-	return unix.ClockSettime(unix.CLOCK_REALTIME, &now)
 }

@@ -15,9 +15,9 @@ const maxPrefetched = 16 << 20
 
 // prefetchCode maps in the code and constants of every program, within a quarter of the free memory. A first
 // request reaches parts that the warm-up did not, and each clone would otherwise read them from its disk.
-func prefetchCode() {
-	budget := int64(procNumber("/proc/meminfo", "MemAvailable:")) << 10 / 4
-	for _, pid := range processes() {
+func prefetchCode(processes []int) {
+	budget := int64(availableKiB()) << 10 / 4
+	for _, pid := range processes {
 		mappings, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 		for line := range strings.Lines(string(mappings)) {
 			var start, end int64

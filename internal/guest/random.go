@@ -10,20 +10,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/reseed"
 )
 
 // randomness keeps a clone from drawing the same numbers as its siblings.
 type randomness struct {
 	device *os.File
-	python *pythons
+	python *reseed.Pythons
 }
 
-func newRandomness() (*randomness, error) {
+func newRandomness(processes func() []int) (*randomness, error) {
 	device, err := os.OpenFile("/dev/urandom", os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}
-	python, err := newPythons()
+	python, err := reseed.New(processes)
 	if err != nil {
 		return nil, errors.Join(err, device.Close())
 	}
@@ -44,11 +45,11 @@ func (r *randomness) seedKernel(entropy []byte) error {
 	return unix.IoctlSetInt(int(r.device.Fd()), unix.RNDRESEEDCRNG, 0)
 }
 
-func (r *randomness) prepare() (warning string) { return r.python.prepare() }
+func (r *randomness) prepare() (warning string) { return r.python.Prepare() }
 
 func (r *randomness) refresh(scope agent.Scope, entropy []byte) (warning string, err error) {
 	if err := r.seedKernel(entropy); err != nil {
 		return "", err
 	}
-	return r.python.reseed(scope)
+	return r.python.Reseed(scope)
 }

@@ -41,7 +41,12 @@ func mountRoot() error {
 	if err := errors.Join(makeUpper("/scratch/upper", "/image"), os.Mkdir("/scratch/work", 0o700)); err != nil {
 		return err
 	}
-	if err := mount("overlay", "/root", "overlay", 0, "lowerdir=/image,upperdir=/scratch/upper,workdir=/scratch/work"); err != nil {
+	// With xino a file has its folder's device, and the number of its layer in the top bits of its inode
+	// number. An empty second layer keeps that out of the sign bit.
+	if err := mount("empty", "/empty", "tmpfs", unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	if err := mount("overlay", "/root", "overlay", 0, "lowerdir=/image:/empty,upperdir=/scratch/upper,workdir=/scratch/work,xino=on"); err != nil {
 		return errors.Join(err, moduleErr)
 	}
 	_ = os.Remove("/root/lost+found") // ext4's, not the image's
@@ -82,6 +87,9 @@ func loadModules() error {
 	}
 	return failures
 }
+
+// pathOf returns a path to an open file, which may have no other.
+func pathOf(file *os.File) string { return fmt.Sprint("/proc/self/fd/", file.Fd()) }
 
 // mount makes the mount point too, whatever the image has in its place.
 func mount(source, target, kind string, flags uintptr, options string) error {

@@ -22,12 +22,14 @@ import (
 
 // server is the agent: it answers the host.
 type server struct {
-	token    string
-	spec     agent.Spec
-	children *children
-	host     *hostLink
-	command  *command
-	random   *randomness
+	token   string
+	spec    agent.Spec
+	host    *hostLink
+	command *command
+	random  *randomness
+	clock   clock
+	// container is where the command and an operator's tasks run.
+	container *container
 }
 
 func (s *server) serve(listener net.Listener) error {
@@ -75,12 +77,13 @@ func (s *server) control(conn net.Conn) {
 func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 	switch kind {
 	case agent.KindClock:
-		return nil, setClock(int64(binary.BigEndian.Uint64(payload)))
+		return nil, s.clock.set(int64(binary.BigEndian.Uint64(payload)), false)
 	case agent.KindRefresh:
-		if err := setClock(int64(binary.BigEndian.Uint64(payload))); err != nil {
+		scope := agent.Scope(payload[8])
+		if err := s.clock.set(int64(binary.BigEndian.Uint64(payload)), scope != agent.ReseedUnseeded); err != nil {
 			return nil, err
 		}
-		warning, err := s.random.refresh(agent.Scope(payload[8]), payload[9:])
+		warning, err := s.random.refresh(scope, payload[9:])
 		return []byte(warning), err
 	case agent.KindStatus:
 		status, err := readStatus()
@@ -91,10 +94,11 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 		}
 		return nil, nil
 	case agent.KindUsage:
-		return agent.Encode(readUsage()), nil
+		return agent.Encode(readUsage(s.container.processes())), nil
 	case agent.KindPrepare:
 		warning := strings.TrimSpace(s.random.prepare() + "\n" + connectionWarning())
-		prefetchCode()
+		s.clock.findWatchdogs()
+		prefetchCode(s.container.processes())
 		// Otherwise every clone would collect this garbage and write these pages itself.
 		debug.FreeOSMemory()
 		unix.Sync()

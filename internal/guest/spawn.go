@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/moby/sys/signal"
@@ -20,10 +21,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
-const (
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	openFiles   = 1 << 20
-)
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // containerCapabilities are those that Docker leaves root. Without the others,
 // root in the guest cannot trace the agent, load modules or change the network.
@@ -33,62 +31,70 @@ var containerCapabilities = []int{
 	unix.CAP_SYS_CHROOT, unix.CAP_MKNOD, unix.CAP_AUDIT_WRITE, unix.CAP_SETFCAP,
 }
 
-// spawn starts the process as Docker would, in a session of its own.
-func spawn(process agent.Spec, streams [3]*os.File, onTerminal bool) (pid int, err error) {
+// launch is all that starting a process takes.
+type launch struct {
+	Program    string
+	Args, Env  []string
+	Dir        string
+	Credential syscall.Credential
+}
+
+// prepareLaunch works out how Docker would start the process. It changes the calling thread's working folder.
+func prepareLaunch(process agent.Spec, streams [3]*os.File) (l launch, err error) {
 	account, err := user.GetExecUserPath(process.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
 	if err != nil {
-		return 0, fmt.Errorf("the image's USER %q: %w", process.User, err)
+		return l, fmt.Errorf("the image's USER %q: %w", process.User, err)
 	}
-	credential := &syscall.Credential{Uid: uint32(account.Uid), Gid: uint32(account.Gid), Groups: []uint32{uint32(account.Gid)}}
+	l = launch{
+		Args: process.Command, Dir: cmp.Or(process.WorkingDir, "/"),
+		Env:        withDefaults(process.Env, "PATH="+defaultPath, "HOSTNAME="+hostname, "HOME="+account.Home),
+		Credential: syscall.Credential{Uid: uint32(account.Uid), Gid: uint32(account.Gid), Groups: []uint32{uint32(account.Gid)}},
+	}
 	for _, group := range account.Sgids {
-		if !slices.Contains(credential.Groups, uint32(group)) {
-			credential.Groups = append(credential.Groups, uint32(group))
+		if !slices.Contains(l.Credential.Groups, uint32(group)) {
+			l.Credential.Groups = append(l.Credential.Groups, uint32(group))
 		}
 	}
-	env := withDefaults(process.Env, "PATH="+defaultPath, "HOSTNAME="+hostname, "HOME="+account.Home)
+	if err := os.MkdirAll(l.Dir, 0o755); err != nil {
+		return l, err
+	}
+	// Owning its pipes lets any user open /dev/stdout.
+	if err := errors.Join(os.Chdir(l.Dir), streams[1].Chown(account.Uid, account.Gid), streams[2].Chown(account.Uid, account.Gid)); err != nil {
+		return l, err
+	}
+	l.Program, err = lookPath(process.Command[0], l.Env)
+	return l, err
+}
 
-	dir := cmp.Or(process.WorkingDir, "/")
-	for _, folder := range append([]string{dir}, process.Volumes...) {
-		if err := os.MkdirAll(folder, 0o755); err != nil {
-			return 0, err
+// dropCapabilities bounds what the calling thread's children can have.
+func dropCapabilities(process agent.Spec) {
+	for capability := range 64 {
+		if !process.Legacy && !slices.Contains(containerCapabilities, capability) {
+			_ = unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0) // unknown past the kernel's last
 		}
 	}
-	defer os.Chdir("/") //nolint:errcheck // a task's paths start at the root
-	err = errors.Join(
-		os.Chdir(dir),
-		// Owning its pipes lets any user open /dev/stdout.
-		streams[1].Chown(account.Uid, account.Gid), streams[2].Chown(account.Uid, account.Gid),
-		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles}),
-		syscall.Setrlimit(unix.RLIMIT_NPROC, &syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}),
-	)
-	if err != nil {
-		return 0, err
-	}
-	program, err := lookPath(process.Command[0], env)
-	if err != nil {
-		return 0, err
-	}
+}
 
-	started := make(chan struct{})
+// onOwnThread calls f on a thread that has a working folder of its own, and that ends afterwards.
+// Namespaces and capabilities belong to a thread, so f may change those too.
+func onOwnThread(f func() error) error {
+	result := make(chan error)
 	go func() {
-		// Capabilities belong to a thread, and this one ends with the goroutine.
 		runtime.LockOSThread()
-		defer close(started)
-		for capability := range 64 {
-			if !process.Legacy && !slices.Contains(containerCapabilities, capability) {
-				_ = unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0) // unknown past the kernel's last
-			}
+		err := unix.Unshare(unix.CLONE_FS)
+		if err == nil {
+			err = f()
 		}
-		pid, err = syscall.ForkExec(program, process.Command, &syscall.ProcAttr{
-			Dir: dir, Env: env, Files: []uintptr{streams[0].Fd(), streams[1].Fd(), streams[2].Fd()},
-			Sys: &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Credential: credential},
-		})
+		result <- err
 	}()
-	<-started
-	if err != nil {
-		return 0, fmt.Errorf("starting %s: %w", program, err)
+	return <-result
+}
+
+func descriptors(files ...*os.File) (fds []uintptr) {
+	for _, file := range files {
+		fds = append(fds, file.Fd())
 	}
-	return pid, nil
+	return fds
 }
 
 // withDefaults adds each default whose variable env does not set.
@@ -102,8 +108,13 @@ func withDefaults(env []string, defaults ...string) []string {
 	return env
 }
 
+// pathVariable guards this process's PATH, which is the only one that exec.LookPath reads.
+var pathVariable sync.Mutex
+
 // lookPath finds a program on the PATH in env.
 func lookPath(name string, env []string) (string, error) {
+	pathVariable.Lock()
+	defer pathVariable.Unlock()
 	for _, entry := range env {
 		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
 			_ = os.Setenv("PATH", path)

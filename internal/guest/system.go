@@ -14,10 +14,12 @@ import (
 
 const hostname = "openenvvm"
 
+// safe are the flags of a file system that holds no programs or devices.
+const safe = unix.MS_NOSUID | unix.MS_NOEXEC | unix.MS_NODEV
+
 // mountSystem gives the image the kernel's file systems, and the few devices
 // that a container has. The disks are not among them.
 func mountSystem(spec agent.Spec) error {
-	const safe = unix.MS_NOSUID | unix.MS_NOEXEC | unix.MS_NODEV
 	err := errors.Join(
 		mount("proc", "/proc", "proc", safe, ""),
 		mount("tmpfs", "/dev", "tmpfs", unix.MS_NOSUID, "mode=755,size=64m"),

@@ -33,11 +33,11 @@ func (s *server) runTask(conn net.Conn, payload []byte) {
 	switch {
 	case err != nil:
 	case task.Read != "":
-		err = archive.Pack(out.Stream(agent.KindStdout), task.Read)
+		err = s.container.enter(func() error { return archive.Pack(out.Stream(agent.KindStdout), task.Read) })
 	case task.Write != "":
 		input, feed := io.Pipe()
 		go func() { feed.CloseWithError(receive(conn, feed, nil)) }()
-		_, err = archive.Unpack(input, "", task.Write)
+		err = s.container.enter(func() error { _, err := archive.Unpack(input, "", task.Write); return err })
 		_ = input.Close()
 	case len(task.Command) > 0:
 		exit = s.execute(task, conn, out)
@@ -70,7 +70,7 @@ func receive(conn io.Reader, input io.WriteCloser, terminal *os.File) error {
 
 func (s *server) execute(task agent.Task, conn net.Conn, out *agent.Sender) agent.Exit {
 	process := s.spec
-	process.Command, process.Volumes = task.Command, nil
+	process.Command = task.Command
 	process.User, process.WorkingDir = cmp.Or(task.User, process.User), cmp.Or(task.WorkingDir, process.WorkingDir)
 	process.Env = withDefaults(task.Env, slices.DeleteFunc(slices.Clone(process.Env), func(entry string) bool { return !strings.Contains(entry, "=") })...)
 	if task.Terminal != nil {
@@ -81,7 +81,7 @@ func (s *server) execute(task agent.Task, conn net.Conn, out *agent.Sender) agen
 	var pid int
 	var ended <-chan unix.WaitStatus
 	if err == nil {
-		pid, ended, err = s.children.start(func() (int, error) { return spawn(process, theirs, task.Terminal != nil) })
+		pid, ended, err = s.container.spawn(process, theirs, task.Terminal != nil)
 	}
 	if closeAll(theirs[:]); err != nil {
 		return failedToStart(err)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"regexp"
 	"slices"
 	"time"
 
@@ -35,9 +36,26 @@ func (l *Launcher) boot(ctx context.Context, toSave bool, output vm.Output) (*vm
 	guest, err := l.bootOnce(ctx, toSave, output)
 	if errors.Is(err, errFrozen) && l.VMM.Emulated() {
 		l.options.Log.Warnf("Booting again, as %v", err)
-		return l.bootOnce(ctx, toSave, output)
+		guest, err = l.bootOnce(ctx, toSave, output)
 	}
-	return guest, err
+	return guest, withBootRemedy(err, l.options.NoInit)
+}
+
+// wantsFirstProcess matches what inits say when they are not PID 1.
+const wantsFirstProcess = `(?i)\b(pid|process)[ #=]*(1|one)\b|first process`
+
+// withBootRemedy says what to try about a server that exited before it listened.
+func withBootRemedy(err error, noInit bool) error {
+	var exit *vm.ExitError
+	if !errors.As(err, &exit) {
+		return err
+	}
+	explained := *exit
+	explained.Remedy = "compare it with a container by validate --against-docker"
+	if !noInit && exit.Status != 0 && regexp.MustCompile(wantsFirstProcess).MatchString(exit.Output) {
+		explained.Remedy = "pass --no-init if it must be PID 1"
+	}
+	return &explained
 }
 
 func (l *Launcher) bootOnce(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {

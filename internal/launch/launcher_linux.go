@@ -50,6 +50,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 		}
 	}()
 	options.Env = slices.Concat(l.Bundle.Metadata.Variables, options.Env)
+	options.NoInit = options.NoInit || l.Bundle.Metadata.NoInit
 	l.options = options
 	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), FallbackKernel: l.defaultKernel, Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {

@@ -33,6 +33,8 @@ type Options struct {
 	VMM string
 	// Command replaces the image's CMD, as in "docker run".
 	Command []string
+	// NoInit makes the command PID 1.
+	NoInit bool `json:",omitempty"`
 	// Env is added to the image's variables. Of two with one name, the later wins.
 	Env  []string
 	Link network.Link
@@ -65,7 +67,7 @@ func (o Options) Process(image bundle.Image) (agent.Process, error) {
 	}
 	process := agent.Process{
 		Command:    slices.Concat(image.Entrypoint, arguments),
-		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal,
+		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal, NoInit: o.NoInit,
 	}
 	if len(process.Command) == 0 {
 		return process, ErrNoCommand

@@ -20,6 +20,8 @@ type ExitError struct {
 	MemoryMiB int
 	// Output is the last lines that the command wrote.
 	Output string
+	// Remedy, if not empty, is what to try besides reading that.
+	Remedy string
 }
 
 func (e *ExitError) Error() string {
@@ -30,7 +32,10 @@ func (e *ExitError) Error() string {
 	case e.OutOfMemory:
 		return fmt.Sprintf("the server ran out of memory in %d MiB and was killed; convert it again with a larger --memory%s", e.MemoryMiB, output)
 	}
-	return fmt.Sprintf("the server exited with status %d; see its output for why, and check that it runs in Docker%s", e.Status, output)
+	if e.Remedy != "" {
+		output = ", or " + e.Remedy + output
+	}
+	return fmt.Sprintf("the server exited with status %d; see its output for why%s", e.Status, output)
 }
 
 // ExitStatus returns the command's status.

@@ -28,6 +28,9 @@ const (
 	// VolumeContent is where a volume's disk has its folder or file.
 	VolumeContent = "/content"
 
+	// BytecodeDir, in a Python's standard library, has the bytecode of the sources outside any library.
+	BytecodeDir = "__pycache__/openenvvm"
+
 	// ReadyLine appears on the console once the agent listens, with the time since init was started.
 	ReadyLine = "openenvvm: agent ready"
 )
@@ -62,6 +65,8 @@ type Process struct {
 	User       string
 	Volumes    []string
 	StopSignal string
+	// NoInit makes the command PID 1 of its namespace.
+	NoInit bool `json:",omitempty"`
 }
 
 // Boot is a Spec and what differs from one boot of it to the next.
