@@ -4,15 +4,20 @@ package test
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
 
 // shellBase is an image with a shell, which convertArgs replaces where it cannot be pulled.
@@ -48,6 +53,13 @@ func read(t testing.TB, path ...string) string {
 	return string(data)
 }
 
+// setAside returns the folder with the bytecode of the sources that are in no library.
+func setAside(t *testing.T, pkg string) string {
+	var meta bundle.Metadata
+	check(t, json.Unmarshal([]byte(read(t, pkg, "metadata.json")), &meta))
+	return meta.PythonLibs[len(meta.PythonLibs)-1] + "/" + agent.BytecodeDir
+}
+
 func TestConvertWritesASoundPackage(t *testing.T) {
 	t.Parallel()
 	needDocker(t)
@@ -63,7 +75,7 @@ func TestConvertWritesASoundPackage(t *testing.T) {
 		t.Errorf("the package holds %v, want %v", got, want)
 	}
 	wantPhrases(t, read(t, pkg, "config.json"), `"mem_size_mib": 256`, `"vcpu_count": 1`, `"path_on_host": "rootfs.ext4"`)
-	wantPhrases(t, debugfs(t, pkg, "ls /app/__pycache__"), "server.cpython-3")
+	wantPhrases(t, debugfs(t, pkg, "ls "+setAside(t, pkg)+"/app/__pycache__"), "server.cpython-3")
 }
 
 func TestConvertFollowsTheDockerfileAndItsContext(t *testing.T) {
@@ -207,20 +219,19 @@ func TestConvertFindsDockerThroughAContextWithoutRoot(t *testing.T) {
 	wantPhrases(t, debugfs(t, home+"/out.microvm", "stat /Dockerfile"), "User:     0")
 }
 
-func TestConvertExportsAnImageOnlyIfNothingIsLost(t *testing.T) {
+func TestConvertKeepsWhatAnExportLosesOrSaysSo(t *testing.T) {
 	t.Parallel()
-	const layers = "Reading the image's layers"
-	recipe := shellBase + `RUN mkdir /odd && cd /odd && touch a.py gone && chown 7:8 a.py && chmod 4755 a.py && ln a.py twin && mkfifo pipe
-RUN rm /odd/gone && touch -d @1000000000 /odd
-`
-	pkg, output := converted(t, writeTree(t, map[string]string{"Dockerfile": recipe}), nil)
-	wantPhrases(t, debugfs(t, pkg, "stat /odd/twin"), "Mode:  04755", "User:     7", "Links: 2")
+	source := writeTree(t, map[string]string{"Dockerfile": shellBase + `RUN mkdir /odd && cd /odd && touch a.py gone && chown 7:8 a.py && chmod 4755 a.py && mkfifo pipe && touch one && ln one twin
+RUN rm /odd/gone && touch -d @1000000000 /odd /usr/bin/setfattr && python -c 'import os; os.setxattr("/odd/a.py", "user.note", b"kept")'
+`})
+	pkg, output := converted(t, source, nil)
+	wantPhrases(t, debugfs(t, pkg, "stat /odd/a.py"), "Mode:  04755", "User:     7", `"kept"`)
+	wantPhrases(t, debugfs(t, pkg, "stat /odd/twin"), "Links: 2")
 	wantPhrases(t, debugfs(t, pkg, "stat /odd"), "mtime: 0x3b9aca00")
 	listing := debugfs(t, pkg, "ls /odd") + debugfs(t, pkg, "ls /run")
-	if wantPhrases(t, listing, "pipe", "__pycache__"); strings.Contains(output, layers) || strings.Contains(listing, "gone") || strings.Contains(listing, "openenvvm") {
+	if wantPhrases(t, listing, "pipe"); strings.Contains(output, "warning: The image has /") || regexp.MustCompile("gone|openenvvm|__pycache__").MatchString(listing) {
 		t.Errorf("the disk has %s, after %s", listing, output)
 	}
-	recipe += `RUN python -c 'import os; os.setxattr("/odd/twin", "user.note", b"x")'`
-	_, output = converted(t, writeTree(t, map[string]string{"Dockerfile": recipe}), nil)
-	wantPhrases(t, output, layers)
+	_, output = converted(t, source, nil, "--no-bytecode")
+	wantPhrases(t, output, "/usr/bin/setfattr", "leaves ACLs and extended attributes out")
 }

@@ -139,7 +139,7 @@ func TestConvertRefusesProgramsForAnotherCPU(t *testing.T) {
 func TestConvertFindsAPythonThatIsNotOnThePath(t *testing.T) {
 	t.Parallel()
 	pkg, _ := converted(t, writeTree(t, map[string]string{"Dockerfile": shellBase + "RUN touch /a.py && mkdir /only && ln -s /usr/bin/find /usr/bin/head /only\nENV PATH=/only\n"}), nil)
-	wantPhrases(t, debugfs(t, pkg, "ls /__pycache__"), "a.cpython-3")
+	wantPhrases(t, debugfs(t, pkg, "ls "+setAside(t, pkg)+"/__pycache__"), "a.cpython-3")
 }
 
 func TestConvertNamesWhatPodmanLacks(t *testing.T) {

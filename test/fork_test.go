@@ -113,7 +113,7 @@ func TestForkedPythonsAreReseededOnlyWhenAsked(t *testing.T) {
 	for _, reseed := range []bool{true, false} {
 		children := p.fork(parent.ID, fmt.Sprintf(`{"count":2,"reseed":%v}`, reseed))
 		a, b := get[draws](t, children[0].URL+"/draw"), get[draws](t, children[1].URL+"/draw")
-		if len(a) != 4 || len(a["main"].Seeded) != 6 {
+		if len(a) != 5 || len(a["main"].Seeded) != 6 {
 			t.Errorf("the episode's own process and generators are missing from %v", a)
 		}
 		for process := range a {

@@ -91,7 +91,7 @@ RUN chown -R 7:8 /app && rm -rf /usr/share /var/lib /usr/include /usr/local/incl
 	if output := convert(); strings.Contains(output, "warning") {
 		t.Errorf("it said %s", output)
 	}
-	compiled := "/app/__pycache__/app.cpython-311.pyc"
+	compiled := setAside(t, pkg) + "/app/__pycache__/app.cpython-311.pyc"
 	if got, want := debugfs(t, pkg, "cat "+compiled), debugfs(t, made+"/engine.microvm", "cat "+compiled); got == "" || got != want {
 		t.Errorf("the VM compiled %q, and the engine %q", got, want)
 	}

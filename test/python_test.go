@@ -26,7 +26,7 @@ func TestRestoredPythonsDrawTheirOwnNumbersUnlessSeeded(t *testing.T) {
 	// The first number of each kind of generator for the seed 42.
 	const stdlib, legacy, pcg = 0.6394267984578837, 0.3745401188473625, 0.7739560485559633
 	streams := map[string]float64{"Random": stdlib, "given a state": stdlib, "random": stdlib, "RandomState": legacy, "numpy": legacy, "default_rng": pcg}
-	for _, process := range []string{"main", "forked", "spawned"} {
+	for _, process := range []string{"main", "forked", "spawned", "busy"} {
 		if n := len(a[process].Unseeded) + len(a[process].Seeded); n != 17 {
 			t.Errorf("%s drew from %d generators, want 17", process, n)
 		}

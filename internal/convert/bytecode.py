@@ -1,17 +1,19 @@
-"""Compile an image's Python files, so that no boot has to, and look for extended attributes.
+"""Compile an image's Python files, so that no boot has to.
 
 Runs as root in a build step on top of the image. It must work on any Python
-that an image may have, so it keeps to what 3.7 offers.
+that an image may have, so it keeps to what 3.7 offers. A library's bytecode goes
+where Python would put it. All other goes aside, so that a task's folders stay as they are.
 """
 
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
+import functools
 import hashlib
 import importlib.util
 import marshal
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -23,10 +25,9 @@ from typing import Iterator
 CACHE = "/run/openenvvm-bytecode"
 NOT_FILES = ("/proc", "/sys", "/dev", "/run")
 CHECKED_BY_TIME = 0
-# Repeated in bytecode.go.
-PLAIN_MARKER = "/run/openenvvm-plain"
-# "docker export" keeps the first, and the second is the engine's own.
-HARMLESS_ATTRIBUTES = {"security.capability", "security.selinux"}
+LIBRARY = re.compile(r"/lib(64)?/(python|pypy)\d[^/]*/")
+# Repeated in guest/agent/spec.go.
+ASIDE = "__pycache__/openenvvm"
 
 
 def is_other_python(folder: str, files: list[str]) -> bool:
@@ -36,12 +37,20 @@ def is_other_python(folder: str, files: list[str]) -> bool:
     return name.startswith(("python2.", "python3.")) and name != ours and "pyvenv.cfg" not in files
 
 
+def has_acl(path: str) -> bool:
+    """Tell whether a copy of a file's mode would give more than the file does."""
+    try:
+        return "system.posix_acl_access" in os.listxattr(path)
+    except OSError:
+        return False
+
+
 def sources(root: str, venvs: list[str]) -> Iterator[str]:
     """Yield the files under root for this interpreter, and collect the other venvs."""
     for folder, subfolders, files in os.walk(root):
         if folder != root and "pyvenv.cfg" in files:
             venvs.append(folder)
-        elif folder not in NOT_FILES and not is_other_python(folder, files):
+        elif folder not in NOT_FILES and not is_other_python(folder, files) and not has_acl(folder):
             yield from (os.path.join(folder, name) for name in files if name.endswith(".py"))
             continue
         subfolders.clear()
@@ -65,7 +74,22 @@ def code_for(path: str) -> bytes:
     return code
 
 
-def compile_file(path: str) -> None:
+def make_folder_like(model: str, folder: str) -> None:
+    stat = os.stat(model)
+    os.makedirs(folder, exist_ok=True)
+    os.chown(folder, stat.st_uid, stat.st_gid)
+    os.chmod(folder, stat.st_mode & 0o777)
+
+
+def mirror(folder: str, aside: str) -> None:
+    """Make a folder's counterpart, which is closed to those to whom the folder is."""
+    if not os.path.isdir(aside + folder):
+        if folder != "/":
+            mirror(os.path.dirname(folder), aside)
+        make_folder_like(folder, aside + folder)
+
+
+def compile_file(aside: str, path: str) -> None:
     # For a file in the root folder, Python gives a relative path.
     target = os.path.join("/", importlib.util.cache_from_source(path))
     try:
@@ -77,11 +101,15 @@ def compile_file(path: str) -> None:
                 old = file.read(len(header))
             if old == header or old[4:8] != header[4:8]:
                 return
+        if has_acl(path):
+            return
         code = code_for(path)
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return  # templates, test data and broken links: Python could not import them either
 
     # Owners and modes are those that an import by the source's owner would leave.
+    if not LIBRARY.search(path):
+        target = aside + target
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
         parent = os.stat(os.path.dirname(folder))
@@ -93,33 +121,25 @@ def compile_file(path: str) -> None:
     os.chmod(target, stat.st_mode & 0o666 | 0o200)
 
 
-def has_attributes(folder: str) -> bool:
-    for entry in os.scandir(folder):
-        if entry.path not in NOT_FILES and (
-            not HARMLESS_ATTRIBUTES.issuperset(os.listxattr(entry.path, follow_symlinks=False))
-            or (entry.is_dir(follow_symlinks=False) and has_attributes(entry.path))
-        ):
-            return True
-    return False
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
+    root, library = sys.argv[1], os.path.dirname(os.__file__)
+    aside = sys.argv[2] if len(sys.argv) > 2 else os.path.join(library, ASIDE)
     venvs: list[str] = []
-    paths = list(sources(sys.argv[1], venvs))
-    folders = {folder: os.stat(folder) for folder in set(map(os.path.dirname, paths))}
+    paths = list(sources(root, venvs))
+    folders = {folder: os.stat(folder) for folder in {library, *map(os.path.dirname, paths)}}
+    for folder in {os.path.dirname(path) for path in paths if not LIBRARY.search(path)}:
+        mirror(folder, aside)
     with concurrent.futures.ProcessPoolExecutor() as pool:
-        list(pool.map(compile_file, paths, chunksize=64))
+        list(pool.map(functools.partial(compile_file, aside), paths, chunksize=64))
     for folder, before in folders.items():
-        os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
-    print(f"{len(paths)} files under {sys.argv[1]}", flush=True)
+        if os.stat(folder).st_mtime_ns != before.st_mtime_ns:
+            os.utime(folder, ns=(before.st_atime_ns, before.st_mtime_ns))
+    print(f"{len(paths)} files under {root}", flush=True)
     for venv in venvs:
         python = os.path.join(venv, "bin", "python")
         if os.access(python, os.X_OK):
-            subprocess.run([python, "-I", "-S", "-B", __file__, venv], check=False)
-    with contextlib.suppress(OSError, RecursionError):
-        if sys.argv[1] == "/" and not has_attributes("/"):
-            open(PLAIN_MARKER, "w").close()
+            subprocess.run([python, "-I", "-S", "-B", __file__, venv, aside], check=False)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import sys
 import tarfile
 
 NOT_FILES = ("/proc", "/sys", "/dev", "/run")
+# Repeated in guest/agent/spec.go.
+ASIDE = "__pycache__/openenvvm"
 
 
 def main() -> None:
@@ -16,10 +18,10 @@ def main() -> None:
         for folder, subfolders, files in os.walk("/"):
             if folder in NOT_FILES:
                 subfolders.clear()
-            elif os.path.basename(folder) == "__pycache__":
+            elif os.path.basename(folder) == "__pycache__" or ASIDE in folder:
                 paths = [os.path.join(folder, name) for name in sorted(files)]
                 fresh = [path for path in paths if os.lstat(path).st_mtime >= since]
-                for path in [folder, *fresh] if fresh else []:
+                for path in [folder, *fresh] if fresh or ASIDE in folder else []:
                     out.add(path, recursive=False)
 
 

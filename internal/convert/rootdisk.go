@@ -19,7 +19,7 @@ import (
 
 // addRootDisk writes the image, with its Python files compiled, into the draft.
 func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error {
-	script := bytecodeScript
+	script := slices.Concat(bytecodeScript, listingScript)
 	if c.NoBytecode {
 		script = nil
 	}
@@ -96,20 +96,19 @@ func (c *conversion) writeFromEngine(ctx context.Context, image *docker.Image) (
 	return contents, nil
 }
 
-// copyFromEngine takes the quick way if the bytecode step found that nothing is lost by it.
+// copyFromEngine takes the quick way if the bytecode step has listed what that loses.
 func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker.Image) (contents rootfs.Contents, err error) {
 	disk := c.draft.Path(bundle.RootfsFile)
 	if compiled != nil && !image.HasTriggers {
-		exported, err := c.engine.Export(ctx, compiled, plainMarker, func(files io.Reader) (err error) {
-			contents, err = rootfs.WriteExported(disk, files, bytecodeLeftovers)
+		var listing rootfs.Listing
+		err := c.engine.Export(ctx, compiled, listingFile, listing.Read, func(files io.Reader) (err error) {
+			contents, err = rootfs.WriteExported(disk, files, listing, bytecodeLeftovers)
 			return err
 		})
-		if exported || err != nil {
-			return contents, err
-		}
+		return contents, err
 	}
 
-	c.Progress.Detail("Reading the image's layers, which keep their extended attributes")
+	c.Progress.Detail("Reading the image's layers")
 	saved, err := oci.Save(ctx, c.engine, cmp.Or(compiled, image), c.draft.TempDir())
 	if err != nil {
 		return contents, err
@@ -122,7 +121,12 @@ func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker
 	for i := len(image.Layers); i < len(layers); i++ {
 		layers[i].Keep = isBytecode
 	}
-	return rootfs.WriteRoot(ctx, disk, layers)
+	if contents, err = rootfs.WriteRoot(ctx, disk, layers); contents.AttributeTool != "" {
+		c.Log.Warnf("The image has %s, but the engine leaves ACLs and extended attributes out of the layers that it built. "+
+			"A file that had an ACL gives its group all that the ACL gave anyone. To keep them, convert with bytecode, from an image that has Python 3.7 or later and no ONBUILD",
+			contents.AttributeTool)
+	}
+	return contents, err
 }
 
 // reuseRootDisk takes the disk of the package being replaced, if it was made

@@ -1,33 +1,43 @@
 package docker
 
 import (
+	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 
-	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 )
 
-// Export calls read with an image's files as one tar, if the image has a file at
-// marker. That is far quicker than Save, but it loses extended attributes other
-// than capabilities, and adds the files that Docker gives every container.
-func (e *Engine) Export(ctx context.Context, image *Image, marker string, read func(io.Reader) error) (exported bool, err error) {
+// Export calls readFile with one file of an image, and then readAll with all as one tar. That is far quicker
+// than Save, but it loses extended attributes other than capabilities, and adds the files that Docker gives every container.
+func (e *Engine) Export(ctx context.Context, image *Image, file string, readFile, readAll func(io.Reader) error) (err error) {
 	c, err := e.create(ctx, &container.Config{Image: image.Config.ID, Cmd: []string{"never-started"}}, &container.HostConfig{NetworkMode: "none"}, e.platformFor(image.Arch, "1.41"))
 	if err != nil {
-		return false, fmt.Errorf("reading the image from Docker: %w", err)
+		return fmt.Errorf("reading the image from Docker: %w", err)
 	}
 	defer func() { err = errors.Join(err, c.Close()) }()
-	if _, err := e.api.ContainerStatPath(ctx, c.id, marker); cerrdefs.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
-		return false, fmt.Errorf("reading the image from Docker: %w", err)
+	if err := e.copyOut(ctx, c.id, file, readFile); err != nil {
+		return fmt.Errorf("reading %s from Docker: %w", file, err)
 	}
 	stream, err := e.api.ContainerExport(ctx, c.id)
 	if err != nil {
-		return false, fmt.Errorf("reading the image from Docker: %w", err)
+		return fmt.Errorf("reading the image from Docker: %w", err)
 	}
 	defer stream.Close()
-	return true, read(stream)
+	return readAll(stream)
+}
+
+func (e *Engine) copyOut(ctx context.Context, id, file string, read func(io.Reader) error) error {
+	stream, _, err := e.api.CopyFromContainer(ctx, id, file)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	archive := tar.NewReader(stream)
+	if _, err := archive.Next(); err != nil {
+		return err
+	}
+	return read(archive)
 }

@@ -19,8 +19,8 @@ var (
 )
 
 // WriteExported is WriteRoot for the tar of "docker export", which it reads
-// once and stores nowhere. It leaves out the names in omit.
-func WriteExported(file string, exported io.Reader, omit []string) (Contents, error) {
+// once and stores nowhere. It takes from listing what that tar has lost, and leaves out the names in omit.
+func WriteExported(file string, exported io.Reader, listing Listing, omit []string) (Contents, error) {
 	t, found := newTree(), programs{}
 	err := WriteTar(file, func(to io.Writer) error {
 		in, out, buffer := tar.NewReader(bufio.NewReaderSize(exported, 1<<20)), tar.NewWriter(to), make([]byte, 256<<10)
@@ -35,11 +35,8 @@ func WriteExported(file string, exported io.Reader, omit []string) (Contents, er
 			if slices.Contains(containerFiles, name) || slices.Contains(omit, name) || strings.HasPrefix(name, "/dev/") {
 				continue
 			}
-			if slices.Contains(containerFolders, name) {
-				header.ModTime = time.Unix(0, 0)
-			}
 			t.note(name, header.Typeflag == tar.TypeDir)
-			if err := out.WriteHeader(Header(name, header)); err != nil {
+			if err := out.WriteHeader(exportedHeader(name, header, listing)); err != nil {
 				return err
 			}
 			if err := found.copyContent(out, header, in, buffer); err != nil {
@@ -48,6 +45,14 @@ func WriteExported(file string, exported io.Reader, omit []string) (Contents, er
 		}
 	})
 	return survey(t, found), err
+}
+
+func exportedHeader(name string, in *tar.Header, listing Listing) *tar.Header {
+	if slices.Contains(containerFolders, name) {
+		in.ModTime = time.Unix(0, 0)
+		return Header(name, in)
+	}
+	return listing.header(name, in)
 }
 
 // note adds a name whose origin does not matter.

@@ -17,11 +17,15 @@ const (
 	blockSize, descriptorSize, inodeSize = 4096, 32, 256
 	inodeBitmapField, inodeTableField    = 4, 8
 	xattrBlockField                      = 0x68
-	xattrHeaderSize, xattrEntrySize      = 32, 16
+	// Each time has its seconds in one field and its nanoseconds in another.
+	accessField, accessExtraField   = 0x08, 0x8c
+	modifyField, modifyExtraField   = 0x10, 0x88
+	birthField, birthExtraField     = 0x90, 0x94
+	xattrHeaderSize, xattrEntrySize = 32, 16
 )
 
-// repair gives the file its full size, and mends two faults of tar2ext4's: it
-// does not set the unused bits of inode bitmaps, and it misorders attributes.
+// repair gives the file its full size, and mends three faults of tar2ext4's: it does not set
+// the unused bits of inode bitmaps, it misorders attributes, and it takes no birth time.
 func repair(disk *os.File) error {
 	super, err := tar2ext4.ReadExt4SuperBlockReadSeeker(io.NewSectionReader(disk, 0, blockSize))
 	if err != nil {
@@ -44,15 +48,33 @@ func repair(disk *os.File) error {
 		if _, err := disk.ReadAt(inodes, offset(descriptor[inodeTableField:])); err != nil {
 			return err
 		}
+		moved := false
 		for inode := range slices.Chunk(inodes, inodeSize) {
+			moved = moveBirthTime(inode) || moved
 			if at := offset(inode[xattrBlockField:]); at != 0 {
 				if err := sortAttributes(disk, at); err != nil {
 					return err
 				}
 			}
 		}
+		if moved {
+			if _, err := disk.WriteAt(inodes, offset(descriptor[inodeTableField:])); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+// moveBirthTime takes it from the access time, in which a header carries it.
+func moveBirthTime(inode []byte) (moved bool) {
+	for _, at := range [][3]int{{birthField, accessField, modifyField}, {birthExtraField, accessExtraField, modifyExtraField}} {
+		birth, access, modify := inode[at[0]:][:4], inode[at[1]:][:4], inode[at[2]:][:4]
+		moved = moved || !bytes.Equal(access, modify)
+		copy(birth, access)
+		copy(access, modify)
+	}
+	return moved
 }
 
 // sortAttributes orders a block of extended attributes by namespace, length and

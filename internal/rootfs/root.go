@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"strings"
 
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 
@@ -14,7 +15,7 @@ import (
 )
 
 // Revision rises whenever the same layers would give a different disk.
-const Revision = 3
+const Revision = 4
 
 // maxRootSize is the limit on a root disk. tar2ext4 stops at 16 GB unless told.
 const maxRootSize = 1 << 40
@@ -25,6 +26,8 @@ type Contents struct {
 	PythonLibs []string
 	// DotEnvs are the files named .env, which tend to hold secrets.
 	DotEnvs []string
+	// AttributeTool is a program that sets ACLs or extended attributes, if there is one.
+	AttributeTool string
 	// Programs counts the executable ELF files by the CPU that runs them, as GOARCH spells it.
 	Programs map[string]int
 }
@@ -79,6 +82,8 @@ func survey(t *tree, counted programs) Contents {
 		switch {
 		case n.dir == nil && path.Base(name) == ".env":
 			found.DotEnvs = append(found.DotEnvs, name)
+		case strings.HasSuffix(name, "bin/setfacl"), strings.HasSuffix(name, "bin/setfattr"):
+			found.AttributeTool = name
 		case n.dir != nil && n.dir.children["os.py"] != nil && n.dir.children["importlib"] != nil && n.dir.children["random.py"] != nil:
 			found.PythonLibs = append(found.PythonLibs, name)
 		}

@@ -1,11 +1,17 @@
-"""Serves the next number of every kind of generator, from this process and from two workers."""
+"""Serves the next number of every kind of generator, from this process and from its workers.
+
+It serves from a thread, while the main thread waits for any signal.
+"""
 
 import copy
+import ctypes
 import json
 import multiprocessing
+import os
 import random
 import signal
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -79,6 +85,20 @@ def work(pipe, seed_globals):
         pipe.send(draw())
 
 
+def work_in_c(wake, pipe):
+    """Keeps the GIL until a byte comes, as a long calculation would."""
+    pipe.send("ready")
+    ctypes.PyDLL(None).read(wake, ctypes.create_string_buffer(1), 1)
+    pipe.send(draw())
+
+
+def start_busy_worker():
+    (ours, theirs), (wake, waker) = multiprocessing.Pipe(), os.pipe()
+    multiprocessing.get_context("fork").Process(target=work_in_c, args=(wake, theirs), daemon=True).start()
+    ours.recv()
+    return ours, waker
+
+
 def start_worker(method, seed_globals):
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.get_context(method).Process(target=work, args=(theirs, seed_globals), daemon=True).start()
@@ -100,6 +120,8 @@ class Handler(BaseHTTPRequestHandler):
             for name, pipe in workers.items():
                 pipe.send(True)
                 drawn[name] = pipe.recv()
+            os.write(busy_waker, b"x")
+            drawn["busy"] = busy_pipe.recv()
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(drawn).encode())
@@ -113,4 +135,6 @@ def stop(*_):
 if __name__ == "__main__":
     workers = {"forked": start_worker("fork", False), "spawned": start_worker("spawn", True)}
     signal.signal(signal.SIGTERM, stop)
-    HTTPServer(("", 8000), Handler).serve_forever()
+    busy_pipe, busy_waker = start_busy_worker()
+    threading.Thread(target=HTTPServer(("", 8000), Handler).serve_forever, daemon=True).start()
+    signal.pause()

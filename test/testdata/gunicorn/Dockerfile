@@ -1,5 +1,6 @@
 FROM python:3.11-slim-bookworm
-RUN pip install --no-cache-dir gunicorn
+# Before version 22 its watchdog went by the wall clock.
+RUN pip install --no-cache-dir gunicorn && pip install --no-cache-dir --target /old gunicorn==21.2.0
 COPY app.py start /app/
 WORKDIR /app
 # Nothing in the command tells that there is a watchdog.
