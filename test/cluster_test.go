@@ -74,7 +74,7 @@ func (all *trainers) round(t *testing.T, count int) (episodes, failures []played
 	all.mu.Lock()
 	from := len(all.episodes)
 	all.mu.Unlock()
-	eventually(t, "every client to finish episodes", func() bool {
+	within(t, 4*patience(), "every client to finish episodes", func() bool {
 		all.mu.Lock()
 		defer all.mu.Unlock()
 		finished := make([]int, count)
