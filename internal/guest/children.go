@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// children reaps every process that ends, as PID 1 must, and tells those who started one.
+// children reaps every process that the agent started, and tells those who started one.
 type children struct {
 	// mu keeps a process from being reaped before it is known.
 	mu      sync.Mutex

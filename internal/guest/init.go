@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package guest is what runs inside a VM as PID 1: it sets the machine up as
+// Package guest is what runs inside a VM as its agent: it sets the machine up as
 // Docker would a container, runs the image's command, and answers the host.
 package guest
 
