@@ -4,6 +4,7 @@ package test
 
 import (
 	"bufio"
+	"context"
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
@@ -47,16 +48,18 @@ type played struct {
 type trainers struct {
 	mu       sync.Mutex
 	episodes []played
+	stop     func()
 }
 
 func startTrainers(t *testing.T, url string, count int) *trainers {
-	cmd := exec.CommandContext(t.Context(), os.Getenv("OPENENVVM_TEST_PYTHON"), "testdata/trainers.py", url, fmt.Sprint(count))
+	ctx, stop := context.WithCancel(t.Context())
+	cmd := exec.CommandContext(ctx, os.Getenv("OPENENVVM_TEST_PYTHON"), "testdata/trainers.py", url, fmt.Sprint(count))
 	cmd.Stderr = os.Stderr
 	lines, err := cmd.StdoutPipe()
 	check(t, err)
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
-	all := &trainers{}
+	all := &trainers{stop: stop}
 	go func() {
 		for in := bufio.NewScanner(lines); in.Scan(); {
 			episode := played{Error: "unreadable: " + in.Text()}
@@ -114,7 +117,9 @@ func TestCluster(t *testing.T) {
 		"--set", "image.repository=localhost/openenvvm,image.tag=test,emulation.allow=true,kvm.resource=,tun.resource=,environment.existingSecret=variables",
 		"--set", "pool.size=1,pool.max=40,resources.requests.cpu=500m,resources.requests.memory=1Gi,resources.requests.ephemeral-storage=1Gi")
 	rolledOut := func() {
-		tool(t, "kubectl", "rollout", "status", deployment)
+		within(t, startPatience(), "the rollout", func() bool {
+			return strings.Contains(tool(t, "kubectl", "rollout", "status", "--watch=false", deployment), "successfully rolled out")
+		})
 		eventually(t, "the old pods to go", func() bool { return len(pods(t)) == 2 })
 	}
 	rolledOut()
@@ -164,6 +169,19 @@ func TestCluster(t *testing.T) {
 		t.Errorf("the loss of %v gave %+v", victim, failures)
 	}
 	t.Logf("killing a pod gave %d errors in %d episodes, none of them another pod's, and every client played on: %+v", len(failures), len(episodes), failures)
+
+	load.stop()
+	var refs []string
+	for _, name := range []string{"plain", "second"} {
+		refs = append(refs, "oci:"+strings.TrimSpace(o.says("push", taskSet(t)+"/"+name+".microvm", registry+"/tasks:"+name)))
+	}
+	tool(t, "helm", "upgrade", "probe", "../deploy/helm/openenvvm", "--reuse-values", "--set", "package=,pool.size=0", "--set", "packages={"+strings.Join(refs, ",")+"}")
+	rolledOut()
+	// What the first pod has opened stays warm for a moment, so the second passes requests on to it.
+	for _, p := range pods(t) {
+		wantPhrases(t, python(t, "testdata/task_client.py", at(p.address)), "all held")
+		wantPhrases(t, python(t, "../python/examples/clean_grader.py", at(p.address), "second"), "in a clean session: 0")
+	}
 }
 
 // poolOf returns the id of a pod's process.

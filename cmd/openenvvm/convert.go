@@ -1,18 +1,23 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"runtime"
+	"strings"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
-	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/host/owner"
 )
 
 func newConvertCommand(a *app) *cobra.Command {
 	var flags convertFlags
+	var jobs int
 	cmd := &cobra.Command{
 		Use:   "convert SOURCE -o OUT",
 		Short: "Make a package from an environment",
@@ -21,11 +26,15 @@ image as a package that run can boot. It needs no root.
 
 SOURCE is a folder, hf:ORG/SPACE[@REV] or a git URL[#REF[:FOLDER]], which need
 Docker or Podman. Or it is an image, which needs neither: docker:IMAGE,
-registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].`,
+registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].
+
+A folder with a task.toml becomes a package with no server. For a folder of such
+tasks, OUT becomes a folder of packages that store their common layers once.`,
 		Example: `  openenvvm convert ./envs/echo_env -o echo.microvm
   openenvvm convert hf:openenv/echo_env -o echo.microvm
   openenvvm convert docker:my-env:latest -o my.microvm
   openenvvm convert registry:registry.example/my-env:1 -o my.microvm
+  openenvvm convert ./tasks -o packages
   openenvvm convert . -o my.microvm --memory 1024 --force
   openenvvm convert . -o my.microvm --base-image python:3.11-slim=mirror.example/python:3.11-slim`,
 		Args: oneArgument("environment", false),
@@ -33,14 +42,19 @@ registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].`,
 			options, err := flags.parse(cmd)
 			if err == nil && options.Output == "" {
 				err = errors.New("say where to write the package, with -o or --output")
+			} else if err == nil && jobs < 1 {
+				err = fmt.Errorf("--jobs is %d; give 1 or more", jobs)
 			}
 			if err != nil {
 				return usageError(cmd, err)
 			}
+			defer owner.Track(options.Output)()
+			if tasks := task.Find(args[0]); len(tasks) > 0 && options.Dockerfile == "" {
+				return convertSet(cmd.Context(), a, tasks, options, jobs)
+			}
 			if options.Force {
 				warnOfCheckpoints(cmd.Context(), a, options.Output)
 			}
-			defer owner.Track(options.Output)()
 			display := newProgress(a)
 			options.Source, options.Progress, options.Log = args[0], display, a.log
 			pkg, err := convert.Convert(cmd.Context(), options)
@@ -49,13 +63,41 @@ registry:REF, oci-layout:DIR[:TAG] or docker-archive:FILE[:TAG].`,
 				return err
 			}
 			a.log.Infof("Wrote %s (%s root disk). Start it with \"sudo openenvvm run\"",
-				options.Output, units.BytesSize(float64(pkg.Metadata.Files[bundle.RootfsFile].Size)))
+				options.Output, units.BytesSize(float64(pkg.Metadata.DiskBytes())))
 			return nil
 		},
 	}
 	cmd.Flags().StringVarP(&flags.options.Output, "output", "o", "", "the package `folder` to write")
-	cmd.Flags().BoolVar(&flags.options.Force, "force", false, "replace a package that is already there")
+	cmd.Flags().BoolVar(&flags.options.Force, "force", false, "replace a package that is already there; in a set, convert even the tasks that have not changed")
+	cmd.Flags().IntVarP(&jobs, "jobs", "j", min(runtime.NumCPU(), 8), "the `number` of tasks to convert at once")
+	cmd.Flags().BoolVar(&flags.options.NoServer, "no-server", false, "make a package that serves only commands and files")
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&flags.options.NoInit, "no-init", false, "have every run make the command itself PID 1")
 	return cmd
+}
+
+func convertSet(ctx context.Context, a *app, tasks map[string]string, options convert.Options, jobs int) error {
+	options.Log = a.log
+	outcomes, err := convert.Set(ctx, tasks, options, jobs)
+	if err != nil {
+		return err
+	}
+	var written, unchanged int
+	var failed []string
+	for _, outcome := range outcomes {
+		switch {
+		case outcome.Err != nil:
+			failed = append(failed, outcome.Name)
+			a.log.Warnf("%s: %v", outcome.Name, outcome.Err)
+		case outcome.Unchanged:
+			unchanged++
+		default:
+			written++
+		}
+	}
+	a.log.Infof(`Converted %d tasks into %s; %d had not changed, and %d failed. Serve them with "sudo openenvvm pool"`, written, options.Output, unchanged, len(failed))
+	if len(failed) > 0 {
+		return fmt.Errorf("these tasks failed, and keep any package that they had: %s; mend them and convert again", strings.Join(failed, ", "))
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -9,7 +10,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/launch"
 )
 
-type execFlags struct{ interactive, tty bool }
+type execFlags struct{ interactive, tty, json bool }
 
 func newExecCommand(a *app) *cobra.Command {
 	var flags execFlags
@@ -19,7 +20,10 @@ func newExecCommand(a *app) *cobra.Command {
 		Short: "Run a command in a VM",
 		Long: `Exec runs a command in a run's or a session's VM, as the image's user and with its
 variables, and exits with its status. For an episode that --keep-failed has kept, it
-runs in a copy of the VM, which goes when the command ends.`,
+runs in a copy of the VM, which goes when the command ends.
+
+It exits with 124 after --timeout, and with 1 if it fails itself. With --json it prints
+the command's status and output, and exits with 0 whatever that status is.`,
 		Example: `  sudo openenvvm exec 3f2a ps aux
   sudo openenvvm exec -it -u root 3f2a bash`,
 		Args:              arguments(2, -1, "an id and a command"),
@@ -30,6 +34,9 @@ runs in a copy of the VM, which goes when the command ends.`,
 			}
 			if task.Env, err = launch.Variables(nil, task.Env); err != nil {
 				return usageError(cmd, err)
+			}
+			if task.Timeout < 0 {
+				return usageError(cmd, fmt.Errorf("--timeout is %v; give a time such as 30s, or 0 for no limit", task.Timeout))
 			}
 			if err := arguments(2, -1, "an id and a command")(cmd, slices.Concat(args[:1], task.Command)); err != nil {
 				return err
@@ -43,5 +50,7 @@ runs in a copy of the VM, which goes when the command ends.`,
 	cmd.Flags().StringArrayVarP(&task.Env, "env", "e", nil, "set a variable: `K=V`, or K to take it from the environment")
 	cmd.Flags().StringVarP(&task.User, "user", "u", "", "run it as this `USER[:GROUP]`")
 	cmd.Flags().StringVarP(&task.WorkingDir, "workdir", "w", "", "run it in this `folder`")
+	cmd.Flags().DurationVar(&task.Timeout, "timeout", 0, "kill the command's process group after this long (default no limit)")
+	cmd.Flags().BoolVar(&flags.json, "json", false, "print the status and the output as JSON, and fail only if exec itself does")
 	return cmd
 }

@@ -35,23 +35,29 @@ type poolFlags struct {
 func newPoolCommand(a *app) *cobra.Command {
 	var f poolFlags
 	cmd := &cobra.Command{
-		Use:   "pool PACKAGE [-- COMMAND...]",
+		Use:   "pool PACKAGE... [-- COMMAND...]",
 		Short: "Give every episode a fresh microVM behind one URL",
 		Long: `Pool serves a package's environment at one URL, and gives each session a VM of
 its own. Some VMs stand by, so that a session need not wait. None is used twice.
 
+Given several packages, or a folder of them, it serves each below /_vm/packages/NAME.
+
 The first signal stops new sessions and lets the others finish. A second ends them.`,
 		Example: `  sudo openenvvm pool echo.microvm -n 8 --port 8000
   sudo openenvvm pool my.microvm --max 64 --fresh reset
+  sudo openenvvm pool ./packages
   sudo --preserve-env=OPENENVVM_TOKEN openenvvm pool my.microvm --host 0.0.0.0`,
-		Args: oneArgument("package", true),
+		Args: func(cmd *cobra.Command, args []string) error {
+			targets, _ := splitAtDash(cmd, args)
+			return arguments(1, -1, "one package or more")(cmd, targets)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := f.parse(a, args[1:])
+			targets, command := splitAtDash(cmd, args)
+			options, err := f.parse(a, command)
 			if err = cmp.Or(err, f.settle(cmd)); err != nil {
 				return usageError(cmd, err)
 			}
-			options.Package = args[0]
-			return runPool(cmd.Context(), a, &f, options)
+			return runPool(cmd.Context(), a, &f, targets, options)
 		},
 	}
 	flags := cmd.Flags()

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime/debug"
@@ -13,17 +14,27 @@ import (
 	"github.com/openenvvm/openenvvm/internal/gateway"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool"
-	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
-	"github.com/openenvvm/openenvvm/internal/pool/machine"
+	"github.com/openenvvm/openenvvm/internal/pool/catalogue"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
-func runPool(ctx context.Context, a *app, f *poolFlags, options launch.Options) error {
+func runPool(ctx context.Context, a *app, f *poolFlags, targets []string, options launch.Options) (err error) {
 	debug.SetMaxThreads(math.MaxInt32) // each VM has two
-	return serve(ctx, a, control.Pool, f.listenAddress, gateway.KeepAlive, options, func(s *service) error { return servePool(ctx, s, f) })
+	s := newService(a, control.Pool)
+	if err := s.listen(f.listenAddress, gateway.KeepAlive); err != nil {
+		return err
+	}
+	defer s.listener.Close()
+	packages, err := catalogue.Open(ctx, targets, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, packages.Close()) }()
+	s.item.Environment, s.item.Package = packages.Info().Environment, packages.Info().Dir
+	return servePool(ctx, s, packages, f)
 }
 
-func servePool(ctx context.Context, s *service, f *poolFlags) error {
+func servePool(ctx context.Context, s *service, packages *catalogue.Catalogue, f *poolFlags) error {
 	config := pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
 		Policy:     session.Policy{FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, StepTimeout: f.stepTimeout},
@@ -35,9 +46,9 @@ func servePool(ctx context.Context, s *service, f *poolFlags) error {
 	} else if peers != nil {
 		config.IDSuffix = peers.Suffix
 	}
-	config.Checkpoints = checkpoint.NewStore(s.launcher.Bundle, s.launcher.Fit, f.quotaBytes, config.IDSuffix)
-	p := pool.New(machine.NewSource(s.launcher), config)
-	stopControl, err := control.Serve(s.launcher.Dir(), func() []control.Target {
+	config.Checkpoints = packages.NewStore(f.quotaBytes, config.IDSuffix)
+	p := pool.New(packages, config)
+	stopControl, err := control.Serve(packages.Dir(), func() []control.Target {
 		return append([]control.Target{s.target(string(p.Phase()))}, p.Targets(s.item)...)
 	})
 	if err != nil {
@@ -53,7 +64,7 @@ func servePool(ctx context.Context, s *service, f *poolFlags) error {
 	if err := p.Start(ctx); err != nil {
 		return err
 	}
-	s.announce(fmt.Sprintf(", with room for %d sessions", p.Status().MaxSessions))
+	s.announce(packages.Info().VMM, fmt.Sprintf(", with room for %d sessions", p.Status().MaxSessions))
 	defer showStatus(s.app, p)()
 	select {
 	case err := <-served:

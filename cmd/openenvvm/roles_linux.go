@@ -7,11 +7,11 @@ import (
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
 
-// takeOtherRole does not return if this process is part of a guest, or the VMMs' reaper.
+// takeOtherRole does not return if this process is a guest's init, or the VMMs' reaper.
 func takeOtherRole() {
-	switch role := guest.Role(); {
-	case role != nil:
-		role()
+	switch {
+	case guest.IsInit():
+		guest.Main()
 		os.Exit(1)
 	case confine.IsReaper():
 		confine.Reap()

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/network/relay"
@@ -17,15 +18,26 @@ import (
 // stopGrace is how long a server has after its stop signal, as in "docker stop".
 const stopGrace = 10 * time.Second
 
-func run(ctx context.Context, a *app, address listenAddress, options launch.Options) error {
-	return serve(ctx, a, control.Run, address, net.KeepAliveConfig{Enable: true}, options, func(s *service) error {
-		return runOne(ctx, s, len(options.Command) > 0)
-	})
+func run(ctx context.Context, a *app, address listenAddress, options launch.Options) (err error) {
+	s := newService(a, control.Run)
+	if pkg, _ := bundle.Open(options.Package); !options.NoServer && (pkg == nil || !pkg.Metadata.NoServer) {
+		if err := s.listen(address, net.KeepAliveConfig{Enable: true}); err != nil {
+			return err
+		}
+		defer s.listener.Close()
+	}
+	launcher, err := launch.New(ctx, options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, launcher.Close()) }()
+	s.item.Environment, s.item.Package = launcher.Bundle.Metadata.EnvName, launcher.Bundle.Dir
+	return runOne(ctx, s, launcher, len(options.Command) > 0)
 }
 
-func runOne(ctx context.Context, s *service, ownCommand bool) (err error) {
+func runOne(ctx context.Context, s *service, launcher *launch.Launcher, ownCommand bool) (err error) {
 	var running atomic.Pointer[vm.VM]
-	stopControl, err := control.Serve(s.launcher.Dir(), func() []control.Target {
+	stopControl, err := control.Serve(launcher.Dir(), func() []control.Target {
 		t := s.target("starting")
 		if machine := running.Load(); machine != nil {
 			t.State, t.Open = "running", machine.Open
@@ -40,7 +52,7 @@ func runOne(ctx context.Context, s *service, ownCommand bool) (err error) {
 	stdout, stderr := terminal.NewLines(func(line string) { s.output("", false, line) }), terminal.NewLines(func(line string) { s.output("", true, line) })
 	defer stdout.Flush()
 	defer stderr.Flush()
-	machine, err := s.launcher.First(ctx, vm.Output{Stdout: stdout, Stderr: stderr})
+	machine, err := launcher.First(ctx, vm.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		// The user's own command need not be a server.
 		if ownCommand && exitedCleanly(err) {
@@ -50,7 +62,7 @@ func runOne(ctx context.Context, s *service, ownCommand bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, machine.Close()) }()
 	running.Store(machine)
-	s.announce("")
+	s.announce(launcher.VMM.Name(), "")
 
 	defer context.AfterFunc(ctx, func() {
 		s.log.Info("Stopping; press Ctrl-C again to end the VM at once")
@@ -59,7 +71,10 @@ func runOne(ctx context.Context, s *service, ownCommand bool) (err error) {
 		machine.Stop(grace)
 		_ = machine.Close()
 	})()
-	relay.Forward(machine.Life(), s.listener, machine.Dial)
+	if s.listener != nil {
+		relay.Forward(machine.Life(), s.listener, machine.Dial)
+	}
+	<-machine.Life().Done()
 	if cause := context.Cause(machine.Life()); ctx.Err() == nil && !exitedCleanly(cause) {
 		return cause
 	}

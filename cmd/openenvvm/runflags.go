@@ -36,6 +36,7 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.options.VMM, "vmm", "auto", "the VMM's `name`: auto, firecracker or qemu")
 	flags.BoolVar(&f.options.Cold, "cold", false, "boot the server, and neither take nor use a snapshot")
 	flags.BoolVar(&f.options.NoInit, "no-init", false, "make the command itself PID 1, with no init to pass on signals and reap orphans")
+	flags.BoolVar(&f.options.NoServer, "no-server", false, "run the image's ENTRYPOINT without its CMD, and serve only commands and files")
 	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, reset to add one reset, or every to reset each standby VM too")
 	flags.DurationVar(&f.options.BootTimeout, "boot-timeout", 0, "how long the server may take to listen (default 20m, or 2m of idling)")
 	flags.Uint16Var(&f.options.GuestPort, "guest-port", 0, "the server's `port` in the guest, should it not be found")

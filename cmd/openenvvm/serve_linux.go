@@ -4,7 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
-	"errors"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -14,35 +14,31 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/control"
-	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
-// service is what run and pool have in common: a port, a launcher, and a line in ps.
+// service is what run and pool have in common: a port and a line in ps.
 type service struct {
 	*app
 	listener net.Listener
-	launcher *launch.Launcher
 	item     control.Item
 	journal  terminal.Journal
 }
 
-// serve opens a service for the time of body.
-func serve(ctx context.Context, a *app, kind control.Kind, address listenAddress, keepAlive net.KeepAliveConfig, options launch.Options, body func(*service) error) (err error) {
+func newService(a *app, kind control.Kind) *service {
 	s, id := &service{app: a}, make([]byte, 6)
 	rand.Read(id)
 	s.item = control.Item{ID: hex.EncodeToString(id), Kind: kind, Created: time.Now(), PID: os.Getpid()}
 	a.log.AddHook(s)
-	if s.listener, err = address.listen(keepAlive); err != nil {
-		return err
+	return s
+}
+
+// listen takes the service's port. The caller closes the listener.
+func (s *service) listen(address listenAddress, keepAlive net.KeepAliveConfig) (err error) {
+	if s.listener, err = address.listen(keepAlive); err == nil {
+		s.item.URL = "http://" + s.listener.Addr().String()
 	}
-	defer s.listener.Close()
-	if s.launcher, err = launch.New(ctx, options); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, s.launcher.Close()) }()
-	s.item.Environment, s.item.Package, s.item.URL = s.launcher.Bundle.Metadata.EnvName, s.launcher.Bundle.Dir, "http://"+s.listener.Addr().String()
-	return body(s)
+	return err
 }
 
 // target is the service as an operator reaches it. Stop does what two signals would.
@@ -56,9 +52,13 @@ func (s *service) target(state string) control.Target {
 }
 
 // announce writes the ready event, which programs wait for.
-func (s *service) announce(more string) {
-	s.log.WithFields(logrus.Fields{"event": "ready", "id": s.item.ID, "url": s.item.URL}).Infof("Serving %s at %s (%s, ready in %.2fs)%s",
-		s.item.Environment, s.item.URL, s.launcher.VMM.Name(), time.Since(s.item.Created).Seconds(), more)
+func (s *service) announce(vmm, more string) {
+	where := "at " + s.item.URL
+	if s.listener == nil {
+		where = fmt.Sprintf(`to "openenvvm exec %s"`, s.item.ID)
+	}
+	s.log.WithFields(logrus.Fields{"event": "ready", "id": s.item.ID, "url": s.item.URL}).Infof("Serving %s %s (%s, ready in %.2fs)%s",
+		s.item.Environment, where, vmm, time.Since(s.item.Created).Seconds(), more)
 }
 
 // output shows and records a line of a guest. Only a pool names the session.

@@ -47,6 +47,24 @@ func withTask(ctx context.Context, a *app, id string, task agent.Task, use func(
 	})
 }
 
+// statusTimedOut is that of timeout(1).
+const statusTimedOut = 124
+
+// printResult prints a command's end as the pool's API gives it.
+func printResult(conn net.Conn) error {
+	var output agent.Capture
+	exit, err := agent.Follow(conn, &output.Stdout, &output.Stderr)
+	switch {
+	case err != nil:
+		return err
+	case exit.Invalid:
+		return errors.New("in the guest: " + exit.Failure)
+	case exit.Failure != "":
+		_, _ = output.Stderr.Write([]byte(exit.Failure + "\n"))
+	}
+	return printJSON(output.Result(exit))
+}
+
 // follow passes a task's output on, and gives its end as an error.
 func follow(conn net.Conn, stdout, stderr io.Writer) error {
 	exit, err := agent.Follow(conn, stdout, stderr)
@@ -55,6 +73,8 @@ func follow(conn net.Conn, stdout, stderr io.Writer) error {
 		return err
 	case exit.Failure != "":
 		return statusError{errors.New("in the guest: " + exit.Failure), max(exit.Status, 1)}
+	case exit.TimedOut:
+		return statusError{errors.New("the command was killed, as it outlasted --timeout"), statusTimedOut}
 	case exit.Status != 0:
 		return quietStatus(exit.Status)
 	}
@@ -93,6 +113,9 @@ func execute(ctx context.Context, a *app, id string, task agent.Task, flags exec
 			}
 			_ = out.Send(agent.KindStdin, nil)
 		}()
+		if flags.json {
+			return printResult(conn)
+		}
 		return follow(conn, guarded(os.Stdout), guarded(os.Stderr))
 	})
 }

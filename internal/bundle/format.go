@@ -2,10 +2,23 @@
 // makes and run boots. docs/package-format.md describes it.
 package bundle
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"fmt"
+)
 
-// FormatVersion is the version that this release writes, and the newest it reads.
-const FormatVersion = 2
+const (
+	// FormatVersion is the newest version that this release reads. It writes that only for a package with layers.
+	FormatVersion = 3
+	// singleDiskVersion has one root disk, as the users of the Rust tool expect.
+	singleDiskVersion = 2
+)
+
+// MaxLayers is how many disks a package's files may be stacked from. A VM has few slots for devices.
+const MaxLayers = 4
+
+// LayerFile names one of those disks, counted from the lowest.
+func LayerFile(index int) string { return fmt.Sprintf("layer%d.ext4", index) }
 
 // The files of a package.
 const (
@@ -47,13 +60,18 @@ type Metadata struct {
 	Variables []string `json:"variables,omitempty"`
 	// NoInit is the default for --no-init.
 	NoInit bool `json:"no_init,omitempty"`
+	// NoServer says that the package serves only commands and files.
+	NoServer bool `json:"no_server,omitempty"`
 	// WantsGPU says that the manifest or the image asks for one.
 	WantsGPU bool `json:"wants_gpu,omitempty"`
 	// Probe is the environment's validation/runtime.json.
 	Probe json.RawMessage `json:"probe,omitempty"`
 	// RootfsKey names what the root disk was made from. Convert reuses the disk
 	// while it stays the same.
-	RootfsKey string          `json:"rootfs_key,omitempty"`
+	RootfsKey string `json:"rootfs_key,omitempty"`
+	// SourceKey names what a task's package was made from, and Layers are the digests of the image's layers on each of its disks.
+	SourceKey string          `json:"source_key,omitempty"`
+	Layers    [][]string      `json:"layers,omitempty"`
 	Files     map[string]File `json:"files"`
 }
 
@@ -67,6 +85,7 @@ type Image struct {
 	User       string   `json:"user,omitempty"`
 	Volumes    []string `json:"volumes,omitempty"`
 	StopSignal string   `json:"stop_signal,omitempty"`
+	Shell      []string `json:"shell,omitempty"`
 }
 
 // File is what a package says of one of its large files.

@@ -67,6 +67,25 @@ func (b *Bundle) Names() []string {
 	return append(slices.Sorted(maps.Keys(b.Metadata.Files)), ConfigFile, MetadataFile)
 }
 
+// Disks returns the files that hold the image, lowest first.
+func (m Metadata) Disks() (names []string) {
+	if len(m.Layers) == 0 {
+		return []string{RootfsFile}
+	}
+	for i := range m.Layers {
+		names = append(names, LayerFile(i))
+	}
+	return names
+}
+
+// DiskBytes returns the size of those together.
+func (m Metadata) DiskBytes() (bytes int64) {
+	for _, name := range m.Disks() {
+		bytes += m.Files[name].Size
+	}
+	return bytes
+}
+
 // IsFileName reports whether a package may have a file of that name.
 func IsFileName(name string) bool {
 	return slices.Contains(largeFiles, name) || name == ConfigFile || name == MetadataFile
@@ -91,7 +110,7 @@ func (b *Bundle) readMetadata() error {
 		return err
 	case version > FormatVersion:
 		return fmt.Errorf("%s has package format %d, but this openenvvm reads up to %d; upgrade openenvvm", b.Dir, version, FormatVersion)
-	case version < FormatVersion:
+	case version < singleDiskVersion:
 		return b.readLegacyMetadata()
 	}
 	return b.readJSON(MetadataFile, &b.Metadata)
@@ -128,7 +147,7 @@ func (b *Bundle) readJSON(name string, into any) error {
 }
 
 func (b *Bundle) checkFiles() error {
-	for _, name := range []string{RootfsFile, KernelFile} {
+	for _, name := range append(b.Metadata.Disks(), KernelFile) {
 		if _, listed := b.Metadata.Files[name]; !listed {
 			return fmt.Errorf("%s does not list %s; %s", b.Path(MetadataFile), name, remedy)
 		}

@@ -6,15 +6,17 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
 // largeFiles are the files that metadata.json gives digests for.
-var largeFiles = []string{RootfsFile, KernelFile, ModulesFile}
+var largeFiles = []string{RootfsFile, KernelFile, ModulesFile, LayerFile(0), LayerFile(1), LayerFile(2), LayerFile(MaxLayers - 1)}
 
 // OpenVerified opens the large files and checks them against their digests.
 // Snapshots are found by those digests, so an unchecked package could claim
@@ -75,6 +77,9 @@ func closeAll(files map[string]*os.File) {
 	}
 }
 
+// hashing has a layer that many packages share hashed once, when they are all opened together.
+var hashing [64]sync.Mutex
+
 // digest hashes file, unless the cache remembers it.
 func digest(ctx context.Context, file *os.File) (File, error) {
 	info, err := file.Stat()
@@ -86,6 +91,9 @@ func digest(ctx context.Context, file *os.File) (File, error) {
 		return File{}, err
 	}
 	memo := filepath.Join(dir, cache.Key(cache.Identity(info)))
+	lock := &hashing[crc32.ChecksumIEEE([]byte(memo))%uint32(len(hashing))]
+	lock.Lock()
+	defer lock.Unlock()
 	if sum, _ := os.ReadFile(memo); len(sum) == 2*sha256.Size {
 		return File{Size: info.Size(), SHA256: string(sum)}, nil
 	}

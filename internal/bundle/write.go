@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
@@ -66,15 +67,17 @@ func (d *Draft) Close() error { return d.work.Remove() }
 // Commit describes the files that were written and moves the package into
 // place. It hashes those for which meta has no digest.
 func (d *Draft) Commit(ctx context.Context, meta Metadata, machine Machine) error {
-	meta.Version = strconv.Itoa(FormatVersion)
+	if meta.Version = strconv.Itoa(singleDiskVersion); len(meta.Layers) > 0 {
+		meta.Version = strconv.Itoa(FormatVersion)
+	}
 	meta.MemoryMB, meta.VCPUCount = machine.MemoryMiB, machine.VCPUs
 	known := meta.Files
 	meta.Files = map[string]File{}
-	for _, name := range largeFiles {
+	for _, name := range append(meta.Disks(), KernelFile, ModulesFile) {
 		file, ok := known[name]
 		if !ok {
 			var err error
-			if file, err = d.describe(ctx, name); errors.Is(err, fs.ErrNotExist) && name == ModulesFile {
+			if file, err = Describe(ctx, d.Path(name)); errors.Is(err, fs.ErrNotExist) && name == ModulesFile {
 				continue
 			} else if err != nil {
 				return err
@@ -82,10 +85,9 @@ func (d *Draft) Commit(ctx context.Context, meta Metadata, machine Machine) erro
 		}
 		meta.Files[name] = file
 	}
-	conf := config{
-		BootSource: bootSource{KernelImagePath: KernelFile},
-		Drives:     []drive{{ID: "rootfs", PathOnHost: RootfsFile, IsRootDevice: true, IsReadOnly: true}},
-		Machine:    machine,
+	conf := config{BootSource: bootSource{KernelImagePath: KernelFile}, Machine: machine}
+	for i, name := range meta.Disks() {
+		conf.Drives = append(conf.Drives, drive{ID: strings.TrimSuffix(name, ".ext4"), PathOnHost: name, IsRootDevice: i == 0, IsReadOnly: true})
 	}
 	if err := errors.Join(d.writeJSON(ConfigFile, conf), d.writeJSON(MetadataFile, meta)); err != nil {
 		return err
@@ -109,8 +111,9 @@ func (d *Draft) Publish(ctx context.Context) error {
 	return os.Rename(d.Path(""), d.output)
 }
 
-func (d *Draft) describe(ctx context.Context, name string) (File, error) {
-	file, err := os.OpenFile(d.Path(name), os.O_RDWR, 0)
+// Describe hashes a file that has just been written.
+func Describe(ctx context.Context, path string) (File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return File{}, err
 	}

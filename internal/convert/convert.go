@@ -13,6 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/convert/dockerfile"
 	"github.com/openenvvm/openenvvm/internal/convert/oci"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
+	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
@@ -53,6 +54,8 @@ type Options struct {
 
 	// NoInit has every run make the command PID 1.
 	NoInit bool
+	// NoServer has every run serve only commands and files. A task implies it.
+	NoServer bool
 
 	NoBytecode bool
 	// RunGuest, if not nil, lets bytecode be compiled with no engine.
@@ -71,6 +74,7 @@ type conversion struct {
 	stored   *oci.Image
 	draft    *bundle.Draft
 	manifest openenv.Manifest
+	task     task.Task
 	meta     bundle.Metadata
 
 	bytecodeFailure error
@@ -94,12 +98,12 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 	if err != nil {
 		return nil, err
 	}
-	if image.Arch != "amd64" && image.Arch != "arm64" {
-		return nil, fmt.Errorf("the image is for %s, but microVMs run on amd64 and arm64 only; see --platform", image.Arch)
+	if err := checkArch(image); err != nil {
+		return nil, err
 	}
 	machine := c.describe(image)
 	c.Progress.Stage("Obtaining the kernel")
-	if err := c.addKernel(ctx); err != nil {
+	if err := c.writeKernel(ctx, c.draft.Path("")); err != nil {
 		return nil, err
 	}
 	if err := c.addRootDisk(ctx, image); err != nil {
@@ -112,6 +116,13 @@ func Convert(ctx context.Context, options Options) (_ *bundle.Bundle, err error)
 	return bundle.Open(c.draft.Output())
 }
 
+func checkArch(image *docker.Image) error {
+	if image.Arch != "amd64" && image.Arch != "arm64" {
+		return fmt.Errorf("the image is for %s, but microVMs run on amd64 and arm64 only; see --platform", image.Arch)
+	}
+	return nil
+}
+
 func (c *conversion) release() {
 	if c.engine != nil {
 		_ = c.engine.Close()
@@ -119,4 +130,5 @@ func (c *conversion) release() {
 	if c.stored != nil {
 		_ = c.stored.Close() // its files were only read
 	}
+	c.engine, c.stored = nil, nil
 }

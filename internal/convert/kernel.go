@@ -11,6 +11,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/convert/kernel"
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/kernels"
 )
 
@@ -29,8 +30,8 @@ func (c *conversion) checkKernel() error {
 	return nil
 }
 
-// addKernel copies the kernel into the draft, with any modules that lie beside it.
-func (c *conversion) addKernel(ctx context.Context) error {
+// writeKernel copies the kernel into a folder, with any modules that lie beside it.
+func (c *conversion) writeKernel(ctx context.Context, into string) error {
 	path := c.Kernel
 	if path == "" {
 		dir, err := c.defaultKernel(ctx, c.meta.Arch)
@@ -46,7 +47,7 @@ func (c *conversion) addKernel(ctx context.Context) error {
 	if image, err = kernel.Bootable(image, c.meta.Arch); err != nil {
 		return fmt.Errorf("cannot use the kernel %s: %w", path, err)
 	}
-	if err := os.WriteFile(c.draft.Path(bundle.KernelFile), image, 0o644); err != nil {
+	if err := writeSparse(filepath.Join(into, bundle.KernelFile), image); err != nil {
 		return err
 	}
 	modules, err := os.ReadFile(filepath.Join(filepath.Dir(path), bundle.ModulesFile))
@@ -55,7 +56,17 @@ func (c *conversion) addKernel(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return os.WriteFile(c.draft.Path(bundle.ModulesFile), modules, 0o644)
+	return os.WriteFile(filepath.Join(into, bundle.ModulesFile), modules, 0o644)
+}
+
+// writeSparse saves the room of the zeros that pad a kernel's segments.
+func writeSparse(path string, content []byte) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = (&sparse.File{File: file}).Write(content)
+	return errors.Join(err, file.Truncate(int64(len(content))), file.Close())
 }
 
 func (c *conversion) defaultKernel(ctx context.Context, arch string) (dir string, err error) {

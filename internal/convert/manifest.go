@@ -45,7 +45,8 @@ func (c *conversion) variables() map[string]string {
 // describe fills in what the image and the manifest say of how the environment runs.
 func (c *conversion) describe(image *docker.Image) bundle.Machine {
 	m := c.manifest
-	c.meta.Arch, c.meta.Image, c.meta.NoInit = image.Arch, image.Config, c.NoInit
+	c.meta.Arch, c.meta.Image, c.meta.NoInit, c.meta.NoServer = image.Arch, image.Config, c.NoInit, c.NoServer
+	c.meta.Image.WorkingDir = cmp.Or(c.task.WorkingDir, image.Config.WorkingDir)
 	for _, port := range slices.Concat(m.Ports, image.Ports) {
 		if !slices.Contains(c.meta.PortHints, port) {
 			c.meta.PortHints = append(c.meta.PortHints, port)
@@ -55,14 +56,15 @@ func (c *conversion) describe(image *docker.Image) bundle.Machine {
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		c.meta.Variables = append(c.meta.Variables, name+"="+variables[name])
 	}
+	c.meta.Variables = append(c.meta.Variables, c.task.Env...)
 	c.meta.Egress, c.meta.Probe = c.egress(), m.Probe
 	c.meta.DiskMiB = c.bounded("disk_mb", m.DiskMiB, rootfs.MinScratchSize>>20, rootfs.MaxScratchSize>>20)
 	c.meta.WantsGPU = m.GPUs > 0 || slices.ContainsFunc(image.Config.Env, func(entry string) bool { return strings.HasPrefix(entry, "NVIDIA_REQUIRE_CUDA=") })
 	if c.meta.WantsGPU {
 		c.Log.Warn(bundle.NoGPU)
 	}
-	if len(image.Config.Entrypoint)+len(image.Config.Cmd) == 0 {
-		c.Log.Warn("The image has no CMD or ENTRYPOINT, so give run a command after --")
+	if len(image.Config.Entrypoint)+len(image.Config.Cmd) == 0 && !c.NoServer {
+		c.Log.Warn("The image has no CMD or ENTRYPOINT, so give run a command after --, or pass --no-server")
 	}
 	return bundle.Machine{
 		MemoryMiB: cmp.Or(c.Machine.MemoryMiB, c.bounded("memory_mb", m.MemoryMiB, bundle.MinMemoryMiB, bundle.MaxMemoryMiB), DefaultMemoryMiB),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/convert/oci"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
+	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
@@ -26,6 +27,10 @@ func (c *conversion) obtain(ctx context.Context) (*docker.Image, error) {
 		return nil, errors.New("an image is not built, so --file and --context do not apply to it; leave them out")
 	}
 	c.meta.EnvName = c.source.Name()
+	return c.obtainImage(ctx)
+}
+
+func (c *conversion) obtainImage(ctx context.Context) (*docker.Image, error) {
 	c.Progress.Stage("Obtaining " + c.source.Location)
 	if c.source.Kind != source.Image {
 		return c.readImage(ctx)
@@ -68,6 +73,9 @@ func (c *conversion) build(ctx context.Context) (_ *docker.Image, err error) {
 	if c.tree, err = c.source.Fetch(ctx, filepath.Join(c.draft.TempDir(), "source"), c.Progress.Detail); err != nil {
 		return nil, err
 	}
+	if task.IsTask(c.tree.Dir) {
+		return c.obtainTask(ctx)
+	}
 	if err := c.readManifest(c.tree.Dir); err != nil {
 		return nil, err
 	}
@@ -80,6 +88,10 @@ func (c *conversion) build(ctx context.Context) (_ *docker.Image, err error) {
 			return nil, err
 		}
 	}
+	return c.connectAndBuild(ctx, r)
+}
+
+func (c *conversion) connectAndBuild(ctx context.Context, r recipe) (_ *docker.Image, err error) {
 	if c.engine, err = docker.Connect(ctx); err != nil {
 		return nil, fmt.Errorf("%w\nOnly a Dockerfile needs one; an image converts without, from registry:REF", err)
 	}

@@ -37,10 +37,8 @@ func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error
 	if err != nil {
 		return err
 	}
-	// BuildKit gives an image the platform that was asked for, whatever its base is for.
-	if len(contents.Programs) > 0 && contents.Programs[image.Arch] == 0 {
-		return fmt.Errorf("the image says that it is for %s, but all its programs are for %s; use a base image for linux/%[1]s, or see --platform",
-			image.Arch, strings.Join(slices.Sorted(maps.Keys(contents.Programs)), " and "))
+	if err := checkPrograms(image, contents); err != nil {
+		return err
 	}
 	c.meta.PythonLibs = contents.PythonLibs
 	if c.bytecodeFailure != nil && len(contents.PythonLibs) > 0 {
@@ -49,6 +47,15 @@ func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error
 	}
 	for _, name := range contents.DotEnvs {
 		c.Log.Warnf("The package holds %s. If it has secrets, list it in .dockerignore and give it to run with --env-file", name)
+	}
+	return nil
+}
+
+// checkPrograms is needed because BuildKit gives an image the platform that was asked for, whatever its base is for.
+func checkPrograms(image *docker.Image, contents rootfs.Contents) error {
+	if len(contents.Programs) > 0 && contents.Programs[image.Arch] == 0 {
+		return fmt.Errorf("the image says that it is for %s, but all its programs are for %s; use a base image for linux/%[1]s, or see --platform",
+			image.Arch, strings.Join(slices.Sorted(maps.Keys(contents.Programs)), " and "))
 	}
 	return nil
 }

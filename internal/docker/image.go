@@ -40,7 +40,7 @@ func NewImage(id, arch string, layers []string, conf *dockerspec.DockerOCIImageC
 	}
 	image.Config = bundle.Image{
 		ID: id, Entrypoint: conf.Entrypoint, Cmd: conf.Cmd, Env: conf.Env, WorkingDir: conf.WorkingDir,
-		User: conf.User, Volumes: slices.Sorted(maps.Keys(conf.Volumes)), StopSignal: conf.StopSignal,
+		User: conf.User, Volumes: slices.Sorted(maps.Keys(conf.Volumes)), StopSignal: conf.StopSignal, Shell: conf.Shell,
 	}
 	image.HasTriggers = len(conf.OnBuild) > 0
 	for exposed := range conf.ExposedPorts {

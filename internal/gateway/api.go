@@ -13,13 +13,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
 //go:embed openapi.json
 var openAPI json.RawMessage
 
-// maxAPIBody is far more than any request of the API needs.
+// maxAPIBody is far more than any request of the API needs, but for a command.
 const maxAPIBody = 64 << 10
 
 // endpoint returns what to answer with, or nothing for an empty body.
@@ -57,6 +58,11 @@ func (g *Gateway) newAPI() *http.ServeMux {
 	}))
 	handle("POST /_vm/sessions/{id}/fork", http.StatusCreated, g.ofSession(g.fork))
 	handle("POST /_vm/sessions/{id}/checkpoints", http.StatusCreated, g.ofSession(g.createCheckpoint))
+	handle("POST /_vm/sessions/{id}/exec", http.StatusOK, g.ofGuest(g.exec))
+	handle("GET /_vm/sessions/{id}/exec", http.StatusOK, g.ofGuest(g.execOverSocket))
+	handle("GET /_vm/sessions/{id}/files", http.StatusOK, g.ofGuest(g.getFile))
+	handle("PUT /_vm/sessions/{id}/files", http.StatusNoContent, g.ofGuest(g.putFile))
+	handle("GET /_vm/packages", http.StatusOK, g.listPackages)
 	handle("GET /_vm/checkpoints", http.StatusOK, g.listCheckpoints)
 	handle("DELETE /_vm/checkpoints/{id}", http.StatusNoContent, g.deleteCheckpoint)
 	return mux
@@ -73,6 +79,16 @@ func (g *Gateway) ofSession(answer func(http.ResponseWriter, *http.Request, *ses
 	}
 }
 
+// ofGuest is ofSession for a route that reaches into the guest.
+func (g *Gateway) ofGuest(answer func(http.ResponseWriter, *http.Request, *session.Session) (any, error)) endpoint {
+	return func(w http.ResponseWriter, r *http.Request) (any, error) {
+		if refusal := g.guardGuests(r); refusal != nil {
+			return nil, refusal
+		}
+		return g.ofSession(answer)(w, r)
+	}
+}
+
 // withPeers adds to a list under key what the other pools have on the same route.
 func withPeers[T any](g *Gateway, r *http.Request, key string, own []T) map[string][]T {
 	for _, answer := range g.router.gather(r) {
@@ -85,6 +101,7 @@ func withPeers[T any](g *Gateway, r *http.Request, key string, own []T) map[stri
 
 func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, error) {
 	request := struct {
+		launch.Request
 		Checkpoint *string
 		Reseed     bool
 	}{Reseed: true}
@@ -94,15 +111,19 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 	}
 	var s *session.Session
 	if request.Checkpoint == nil {
-		if s, err = g.router.create(w, r, session.ByURL, body); err != nil {
+		if s, err = g.router.create(w, withWish(r, request.Request), session.ByURL, body); err != nil {
 			return nil, err
 		}
 		err = s.Start(r.Context())
 	} else {
-		if err := g.router.findCheckpoint(w, r, *request.Checkpoint, body); err != nil {
+		if !request.IsPlain() {
+			return nil, badRequest("a checkpoint keeps its size, variables and egress, so leave those out")
+		} else if err := g.router.findCheckpoint(w, r, *request.Checkpoint, body); err != nil {
 			return nil, err
 		}
-		s = g.pool.NewSession(session.ByURL)
+		if s, err = g.sessionForCheckpoint(*request.Checkpoint, request.Package); err != nil {
+			return nil, err
+		}
 		err = s.Resume(r.Context(), *request.Checkpoint, request.Reseed)
 	}
 	if err != nil {
@@ -115,16 +136,24 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 // decode reads a JSON body, which may be empty. A field that it does not know
 // is an error, or a misspelt one would quietly do something else.
 func (g *Gateway) decode(w http.ResponseWriter, r *http.Request, into any) ([]byte, error) {
-	body, err := g.readBody(w, r, maxAPIBody)
+	return g.decodeUpTo(w, r, maxAPIBody, into)
+}
+
+func (g *Gateway) decodeUpTo(w http.ResponseWriter, r *http.Request, limit int64, into any) ([]byte, error) {
+	body, err := g.readBody(w, r, limit)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return body, err
 	}
+	return body, decodeStrictly(body, into)
+}
+
+func decodeStrictly(body []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
-		return nil, badRequest("the body does not fit: %v; see /_vm/openapi.json", err)
+		return badRequest("the body does not fit: %v; see /_vm/openapi.json", err)
 	}
-	return body, nil
+	return nil
 }
 
 func badRequest(format string, args ...any) error {
@@ -136,13 +165,17 @@ type sessionView struct {
 	URL string `json:"url"`
 }
 
-// describe gives the session's URL as this client reaches the pool.
 func describe(r *http.Request, s *session.Session) sessionView {
-	base := url.URL{Scheme: "http", Host: r.Host, Path: sessionPrefix + s.ID}
+	return sessionView{s.Describe(), urlOf(r, sessionPrefix+s.ID)}
+}
+
+// urlOf gives a path's URL as this client reaches the pool.
+func urlOf(r *http.Request, path string) string {
+	base := url.URL{Scheme: "http", Host: r.Host, Path: path}
 	if r.Header.Get("X-Forwarded-Proto") == "https" {
 		base.Scheme = "https"
 	}
-	return sessionView{s.Describe(), base.String()}
+	return base.String()
 }
 
 func describeAll(r *http.Request, sessions []*session.Session) []sessionView {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // toolCall is a JSON-RPC request that came over HTTP.
@@ -84,6 +85,10 @@ func (g *Gateway) createForTools(w http.ResponseWriter, r *http.Request, s *sess
 			writeError(w, err)
 			return
 		}
+	}
+	if s.Info().NoServer {
+		err = vm.ErrNoServer
+	} else if owned {
 		err = s.Start(r.Context())
 	}
 	if err == nil {

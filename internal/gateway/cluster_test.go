@@ -35,7 +35,11 @@ type peer struct {
 }
 
 // startPeers starts pools that know of each other. They dial each other for real, so these tests run on the real clock.
-func startPeers(t *testing.T, slots ...int) (peers []peer) {
+func startPeers(t *testing.T, slots ...int) []peer {
+	return startPeersWith(t, func(int, *rig) {}, slots...)
+}
+
+func startPeersWith(t *testing.T, adjust func(int, *rig), slots ...int) (peers []peer) {
 	t.Setenv(cache.Variable, t.TempDir())
 	var listeners []net.Listener
 	var addresses []string
@@ -46,6 +50,7 @@ func startPeers(t *testing.T, slots ...int) (peers []peer) {
 	}
 	for i, listener := range listeners {
 		r := newRig(t)
+		adjust(i, r)
 		var err error
 		r.cluster, err = cluster.New(strings.Join(addresses, ","), listener.Addr().(*net.TCPAddr).AddrPort(), "shared", r.log)
 		check(t, err)

@@ -41,6 +41,20 @@ func (g *Gateway) createCheckpoint(w http.ResponseWriter, r *http.Request, s *se
 	return s.Checkpoint(r.Context(), request.Label)
 }
 
+// sessionForCheckpoint returns a session like the one that a checkpoint was made of. The caller closes it.
+func (g *Gateway) sessionForCheckpoint(id, named string) (*session.Session, error) {
+	request, err := g.pool.Checkpoints.Request(id)
+	if err != nil {
+		return nil, err
+	}
+	if named != "" {
+		request.Package = named // its fit then says whether that is the same package
+	} else if g.pool.HasOnePackage() {
+		request.Package = "" // a checkpoint follows its package to another name
+	}
+	return g.pool.NewSession(session.ByURL, request)
+}
+
 func (g *Gateway) listCheckpoints(_ http.ResponseWriter, r *http.Request) (any, error) {
 	return withPeers(g, r, "checkpoints", g.pool.Checkpoints.List()), nil
 }

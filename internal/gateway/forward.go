@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,11 +22,20 @@ import (
 // offerHeader, from a peer, asks only for what the pool has now: a free slot, or a session of its own.
 const offerHeader = "Openenvvm-Offer"
 
+// terms are the value of that header. Those of a request that is no offer are empty.
+type terms string
+
+// With ifWarm, a pool also declines a session of a package that it has not opened.
+const noOffer, ifFree, ifWarm terms = "", "1", "warm"
+
 // askTimeout bounds a question to a peer.
 const askTimeout = 5 * time.Second
 
 // origin is what a request's peer headers said. They are taken off, so that no guest sees them.
-type origin struct{ peer, offer bool }
+type origin struct {
+	peer  bool
+	offer terms
+}
 
 type originKey struct{}
 
@@ -41,29 +51,30 @@ func (g *Gateway) identify(r *http.Request) *http.Request {
 	if c == nil || !c.IsProof(proof) {
 		return r
 	}
-	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: offer != ""}))
+	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: terms(offer)}))
 }
 
 // forward passes a request to a peer. It returns errAnswered, or else why the peer did not answer.
-func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer bool) error {
+func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer terms) error {
 	defer c.passing.begin()()
 	transfer := newTransfer(w, r, c.stall)
 	defer transfer.done()
 	r = r.Clone(r.Context())
+	r.URL = cmp.Or(wishOf(r).url, r.URL)
 	if body != nil {
 		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 	} else {
-		r.Body = io.NopCloser(http.MaxBytesReader(w, transfer, MaxBody)) // it may yet go elsewhere
+		r.Body = io.NopCloser(http.MaxBytesReader(w, transfer, bodyLimit(r))) // it may yet go elsewhere
 		_ = transfer.control.EnableFullDuplex()
 	}
-	if offer {
-		r.Header.Set(offerHeader, "1")
+	if offer != noOffer {
+		r.Header.Set(offerHeader, string(offer))
 	}
 	outcome := errAnswered
 	(&httputil.ReverseProxy{
 		Transport: c.cluster.To(peer), Rewrite: keepAsSent, ErrorLog: silentLog,
 		ModifyResponse: func(response *http.Response) error {
-			if offer && response.StatusCode == errNoSlot.status {
+			if offer != noOffer && response.StatusCode == errNoSlot.status {
 				return errNoSlot
 			}
 			return nil
@@ -91,7 +102,7 @@ func (c *clusterRouter) askAll(ctx context.Context, host, path string) map[netip
 				return
 			}
 			request.Host = host
-			request.Header.Set(offerHeader, "1")
+			request.Header.Set(offerHeader, string(ifFree))
 			response, err := c.cluster.To(peer.Address).RoundTrip(request)
 			if err != nil {
 				return

@@ -32,8 +32,8 @@ const (
 	headerTimeout = 30 * time.Second
 )
 
-// sessionPrefix, with an id after it, is the base of a session's own URL.
-const sessionPrefix = "/_vm/s/"
+// With an id or a name after them, these are the bases of a session's own URL and of a package's.
+const sessionPrefix, packagePrefix = "/_vm/s/", "/_vm/packages/"
 
 // Config says how a gateway behaves.
 type Config struct {
@@ -119,6 +119,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if rest, ok := strings.CutPrefix(r.URL.Path, sessionPrefix); ok {
 		id, _, _ := strings.Cut(rest, "/")
 		g.serveBelowSession(w, r, id)
+	} else if rest, ok := strings.CutPrefix(r.URL.Path, packagePrefix); ok && rest != "" {
+		name, _, _ := strings.Cut(rest, "/")
+		g.serveBelowPackage(w, r, name)
 	} else if isEpisodeSocket(r) {
 		g.serveSocket(w, r, r.URL.Path, r.URL.Query().Get("session_id"))
 	} else if r.URL.Path == "/_vm" || strings.HasPrefix(r.URL.Path, "/_vm/") {
@@ -158,7 +161,9 @@ func (g *Gateway) route(w http.ResponseWriter, r *http.Request, s *session.Sessi
 func below(r *http.Request, prefix string) *http.Request {
 	inner, target := *r, *r.URL
 	target.Path = "/" + strings.TrimPrefix(strings.TrimPrefix(target.Path, prefix), "/")
-	target.RawPath = strings.TrimPrefix(target.RawPath, prefix)
+	if parts := strings.SplitN(target.RawPath, "/", strings.Count(prefix, "/")+2); len(parts) > 1 {
+		target.RawPath = "/" + parts[len(parts)-1] // it is used only if it agrees with the path
+	}
 	inner.URL = &target
 	return &inner
 }

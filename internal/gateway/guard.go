@@ -6,10 +6,14 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
+	"math"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/network"
 )
 
 // guard answers a request that may not come in, and otherwise takes the token off it.
@@ -24,7 +28,7 @@ func (g *Gateway) guard(w http.ResponseWriter, r *http.Request) (allowed bool) {
 	case g.config.Token != "" && !g.hasToken(r):
 		w.Header().Set("WWW-Authenticate", `Basic realm="openenvvm"`)
 		refusal = &apiError{http.StatusUnauthorized, "unauthorized", `send the pool's token as "Authorization: Bearer TOKEN", or in the URL as http://x:TOKEN@host`}
-	case r.ContentLength > MaxBody:
+	case r.ContentLength > bodyLimit(r):
 		refusal = tooLarge(MaxBody)
 	}
 	if refusal != nil {
@@ -35,6 +39,27 @@ func (g *Gateway) guard(w http.ResponseWriter, r *http.Request) (allowed bool) {
 		r.Header.Del("Authorization")
 	}
 	return true
+}
+
+// bodyLimit leaves a file to the guest's disk, since it only streams through the pool.
+func bodyLimit(r *http.Request) int64 {
+	if r.Method == http.MethodPut && strings.HasPrefix(r.URL.Path, "/_vm/sessions/") && strings.HasSuffix(r.URL.Path, "/files") {
+		return math.MaxInt64
+	}
+	return MaxBody
+}
+
+// guardGuests keeps a guest from commands and files. Its pages share the pool's origin, and --allow-host can open the pool's port to it.
+func (g *Gateway) guardGuests(r *http.Request) *apiError {
+	conn, _ := r.Context().Value(connKey{}).(net.Conn)
+	switch {
+	case originOf(r).peer:
+	case r.Header.Get("Sec-Fetch-Site") != "", isBrowser(r) && (g.config.Token == "" || r.Header.Get("Origin") != ""):
+		return &apiError{http.StatusForbidden, "cross_origin", "a web page may not run commands or move files"}
+	case g.config.Token == "" && conn != nil && network.IsFromGuest(conn):
+		return &apiError{http.StatusForbidden, "forbidden", "a guest may not run commands or move files in a pool that has no --token"}
+	}
+	return nil
 }
 
 func (g *Gateway) hasToken(r *http.Request) bool {

@@ -10,6 +10,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // localStream joins a client's socket to a session of this pool.
@@ -44,7 +45,9 @@ func (l *localStream) close() {
 func (l *localStream) serve(ctx context.Context, c *client) error {
 	// The slot is free before the client hears, as it may come straight back.
 	defer l.close()
-	if l.owned {
+	if l.session.Info().NoServer {
+		return vm.ErrNoServer
+	} else if l.owned {
 		if err := l.session.Start(ctx); err != nil {
 			return err
 		}

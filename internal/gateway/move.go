@@ -44,14 +44,13 @@ func (s *clusterStream) connect() error {
 		}
 		return err
 	}
-	created := c.pool.NewSession(session.BySocket)
-	err := c.place(r, created, m.offer)
+	created, err := c.place(r, session.BySocket, m.offer)
 	if err == nil && (!c.pool.Draining() || originOf(r).peer) {
 		s.local = newLocalStream(created, r, m.path, m.id)
 		return nil
 	}
-	created.Close()
 	if err == nil {
+		created.Close()
 		return m.connect(r.Context())
 	} else if errors.Is(err, errAnswered) {
 		return nil

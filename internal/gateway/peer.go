@@ -14,6 +14,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/gateway/cluster"
 	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
@@ -46,7 +47,7 @@ func (c *clusterRouter) open(r *http.Request, path, id string) (stream, error) {
 }
 
 func (c *clusterRouter) find(w http.ResponseWriter, r *http.Request, id string, body []byte) (*session.Session, error) {
-	if originOf(r).offer {
+	if originOf(r).offer != noOffer {
 		return localRouter{c.pool}.find(w, r, id, body)
 	}
 	for ownerIsDown := false; ; ownerIsDown = true {
@@ -54,20 +55,16 @@ func (c *clusterRouter) find(w http.ResponseWriter, r *http.Request, id string, 
 		if !peer.IsValid() {
 			return s, err
 		}
-		if err = c.forward(w, r, peer, body, false); ownerIsDown || !c.isGone(peer, err) {
+		if err = c.forward(w, r, peer, body, noOffer); ownerIsDown || !c.isGone(peer, err) {
 			return nil, err
 		}
 	}
 }
 
 func (c *clusterRouter) create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error) {
-	s := c.pool.NewSession(kind)
-	err := c.place(r, s, func(peer netip.AddrPort) bool { return errors.Is(c.forward(w, r, peer, body, true), errAnswered) })
-	if err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
+	return c.place(r, kind, func(peer netip.AddrPort, offer terms) bool {
+		return errors.Is(c.forward(w, r, peer, body, offer), errAnswered)
+	})
 }
 
 func (c *clusterRouter) findCheckpoint(w http.ResponseWriter, r *http.Request, id string, body []byte) error {
@@ -75,7 +72,7 @@ func (c *clusterRouter) findCheckpoint(w http.ResponseWriter, r *http.Request, i
 	if originOf(r).peer || !named || !c.cluster.Has(holder, false) {
 		return nil
 	}
-	return c.forward(w, r, holder, body, false)
+	return c.forward(w, r, holder, body, noOffer)
 }
 
 func (c *clusterRouter) gather(r *http.Request) (answers []json.RawMessage) {
@@ -125,28 +122,48 @@ func (c *clusterRouter) isGone(peer netip.AddrPort, err error) bool {
 	return cluster.NeverConnected(err) && (errors.Is(err, syscall.ECONNREFUSED) || !c.cluster.Has(peer, true))
 }
 
-// place gives a new session a slot in this pool, or else offers it to the peers. It
-// returns errAnswered if one of them took it, and nil if it is to start or queue here.
-func (c *clusterRouter) place(r *http.Request, s *session.Session, offer func(netip.AddrPort) (taken bool)) error {
-	switch from := originOf(r); {
-	case c.pool.TryAdmit(s):
-		return nil
-	case from.offer:
-		return errNoSlot
-	case !from.peer && c.offerToPeers(offer):
-		return errAnswered
+// place returns a new session that is to start or queue in this pool, or else errAnswered if a peer took
+// its offer. A pool that has the package warm comes first, and then any that has a slot.
+func (c *clusterRouter) place(r *http.Request, kind session.Kind, offer offering) (_ *session.Session, err error) {
+	from := originOf(r)
+	s, err := c.pool.NewSession(kind, wishOf(r).Request)
+	if lacks := errors.As(err, new(*machine.UnknownError)) || errors.As(err, new(*machine.BrokenError)); err != nil {
+		if lacks && from.offer != noOffer {
+			return nil, errNoSlot
+		} else if lacks && !from.peer && (c.offerToPeers(offer, ifWarm) || c.offerToPeers(offer, ifFree)) {
+			return nil, errAnswered
+		}
+		return nil, err
 	}
-	return nil
+	switch warm := c.pool.IsWarm(s); {
+	case !warm && from.offer == ifWarm:
+		err = errNoSlot
+	case !warm && !from.peer && c.offerToPeers(offer, ifWarm):
+		err = errAnswered
+	case c.pool.TryAdmit(s):
+	case from.offer != noOffer:
+		err = errNoSlot
+	case !from.peer && c.offerToPeers(offer, ifFree):
+		err = errAnswered
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
-func (c *clusterRouter) offerToPeers(offer func(netip.AddrPort) (taken bool)) (taken bool) {
+// offering offers a request to a peer.
+type offering func(netip.AddrPort, terms) (taken bool)
+
+func (c *clusterRouter) offerToPeers(offer offering, on terms) (taken bool) {
 	offers := 0
 	for _, peer := range c.cluster.Peers() {
 		if !peer.Ready || offers == maxOffers {
 			continue
 		}
 		offers++
-		if offer(peer.Address) {
+		if offer(peer.Address, on) {
 			return true
 		}
 	}

@@ -16,22 +16,35 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // proxy passes a request to the VM of s, or to the shared VM if s is nil. If
 // call is not nil, it holds the body.
 func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *session.Session, call *toolCall) {
-	route, prefix := r.Method+" "+r.URL.Path, ""
-	if s == nil {
-		s = g.pool.Shared()
-		g.noteSharedUse(route)
-		defer g.sharedUse.requests.begin()()
-	} else {
-		prefix = sessionPrefix + s.ID
-	}
-	fail := writeError
+	route, fail := r.Method+" "+r.URL.Path, writeError
 	if call != nil {
 		fail = call.fail
+	}
+	var prefix string
+	var err error
+	if s != nil {
+		prefix = sessionPrefix + s.ID
+	} else {
+		request := wishOf(r).Request
+		if request.Package != "" {
+			prefix = packagePrefix + request.Package
+		}
+		defer g.sharedUse.requests.begin()()
+		if s, err = g.pool.Shared(r.Context(), request); err != nil {
+			fail(w, err)
+			return
+		}
+		g.noteSharedUse(route)
+	}
+	if s.Info().NoServer {
+		fail(w, vm.ErrNoServer)
+		return
 	}
 	purpose := purposeOf(r, call)
 	visit, err := s.Visit(r.Context(), purpose)
@@ -124,7 +137,7 @@ func keepAsSent(r *httputil.ProxyRequest) {
 func keepBelow(prefix, host string, header http.Header) {
 	target, err := url.Parse(header.Get("Location"))
 	if prefix != "" && err == nil && (target.Host == "" || target.Host == host) && strings.HasPrefix(target.Path, "/") {
-		target.Path, target.RawPath = prefix+target.Path, prefix+target.EscapedPath()
+		target.Path, target.RawPath = prefix+target.Path, (&url.URL{Path: prefix}).EscapedPath()+target.EscapedPath()
 		header.Set("Location", target.String())
 	}
 }

@@ -41,11 +41,11 @@ type remoteEvent struct {
 	err     error
 }
 
-func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer bool) error {
+func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer terms) error {
 	header := m.request.Header.Clone()
 	header.Del("Sec-Websocket-Extensions")
-	if offer {
-		header.Set(offerHeader, "1")
+	if offer != noOffer {
+		header.Set(offerHeader, string(offer))
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -70,22 +70,22 @@ func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer bool) erro
 	return nil
 }
 
-func (m *remote) offer(peer netip.AddrPort) (taken bool) {
-	return m.dial(m.request.Context(), peer, true) == nil
+func (m *remote) offer(peer netip.AddrPort, on terms) (taken bool) {
+	return m.dial(m.request.Context(), peer, on) == nil
 }
 
 // connect reaches the session wherever it is now, or starts one wherever there is a slot. That may be this pool.
 func (m *remote) connect(ctx context.Context) (err error) {
 	c, self := m.router, m.router.cluster.Self
 	if m.id == "" {
-		if m.offer(self) || c.offerToPeers(m.offer) {
+		if m.offer(self, ifFree) || c.offerToPeers(m.offer, ifFree) {
 			return nil
 		}
 		// It queues at a pool that will still be there.
-		if c.pool.Draining() && c.offerToPeers(func(peer netip.AddrPort) bool { return m.dial(ctx, peer, false) == nil }) {
+		if c.pool.Draining() && c.offerToPeers(m.offer, noOffer) {
 			return nil
 		}
-		return m.dial(ctx, self, false)
+		return m.dial(ctx, self, noOffer)
 	}
 	for _, ownerIsDown := range []bool{false, true} {
 		_, peer, failure := c.locate(ctx, m.id, ownerIsDown)
@@ -94,7 +94,7 @@ func (m *remote) connect(ctx context.Context) (err error) {
 		} else if !peer.IsValid() {
 			peer = self
 		}
-		if err = m.dial(ctx, peer, false); err == nil {
+		if err = m.dial(ctx, peer, noOffer); err == nil {
 			return nil
 		} else if !c.isGone(peer, err) {
 			break

@@ -9,9 +9,13 @@ import (
 	"net/http"
 	"syscall"
 
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // apiError is a refusal with a status of its own.
@@ -35,6 +39,18 @@ func classify(err error) *apiError {
 	switch {
 	case errors.As(err, &known):
 		return known
+	case errors.As(err, new(*machine.UnknownError)):
+		return &apiError{http.StatusNotFound, "not_found", err.Error()}
+	case errors.Is(err, launch.ErrBadRequest), errors.Is(err, agent.ErrTooLong):
+		return &apiError{http.StatusBadRequest, "bad_request", err.Error()}
+	case errors.Is(err, launch.ErrWiderEgress):
+		return &apiError{http.StatusForbidden, "forbidden", err.Error()}
+	case errors.Is(err, vm.ErrNoServer):
+		return &apiError{http.StatusConflict, "no_server", err.Error()}
+	case errors.Is(err, vm.ErrOldAgent):
+		return &apiError{http.StatusConflict, "checkpoint_unfit", err.Error()}
+	case errors.As(err, new(*machine.BrokenError)):
+		return &apiError{http.StatusBadGateway, "bad_package", err.Error()}
 	case errors.As(err, &large):
 		return tooLarge(large.Limit)
 	case errors.Is(err, checkpoint.ErrQuota), errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):

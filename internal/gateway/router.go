@@ -22,7 +22,7 @@ type router interface {
 	open(r *http.Request, path, id string) (stream, error)
 	// find returns the session with an id.
 	find(w http.ResponseWriter, r *http.Request, id string, body []byte) (*session.Session, error)
-	// create returns a new session for the caller to start.
+	// create returns a new session, as the request wishes it, for the caller to start.
 	create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error)
 	// findCheckpoint returns nil if a checkpoint is for this pool to look up.
 	findCheckpoint(w http.ResponseWriter, r *http.Request, id string, body []byte) error
@@ -45,7 +45,11 @@ type localRouter struct{ pool *pool.Pool }
 
 func (l localRouter) open(r *http.Request, path, id string) (stream, error) {
 	if id == "" {
-		return newLocalStream(l.pool.NewSession(session.BySocket), r, path, id), nil
+		s, err := l.pool.NewSession(session.BySocket, wishOf(r).Request)
+		if err != nil {
+			return nil, err
+		}
+		return newLocalStream(s, r, path, id), nil
 	}
 	s, err := l.find(nil, r, id, nil)
 	if err != nil {
@@ -61,8 +65,8 @@ func (l localRouter) find(_ http.ResponseWriter, _ *http.Request, id string, _ [
 	return nil, unknownSession(id)
 }
 
-func (l localRouter) create(_ http.ResponseWriter, _ *http.Request, kind session.Kind, _ []byte) (*session.Session, error) {
-	return l.pool.NewSession(kind), nil
+func (l localRouter) create(_ http.ResponseWriter, r *http.Request, kind session.Kind, _ []byte) (*session.Session, error) {
+	return l.pool.NewSession(kind, wishOf(r).Request)
 }
 
 func (localRouter) findCheckpoint(http.ResponseWriter, *http.Request, string, []byte) error {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/first"
 )
 
 // The statuses that a shell, and Docker, give a command that never started.
@@ -56,7 +57,7 @@ func startCommand(process agent.Spec, host *hostLink, container *container) *com
 	go func() {
 		var exit agent.Exit
 		if err == nil {
-			exit = exitOf(<-ended)
+			exit.Status = first.Status(<-ended)
 			exit.OutOfMemory = exit.Status != 0 && memoryKills() > 0
 		} else {
 			exit = failedToStart(err)
@@ -72,14 +73,7 @@ func failedToStart(err error) agent.Exit {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return agent.Exit{Status: statusNotFound, Failure: err.Error()}
 	}
-	return agent.Exit{Status: statusCannotRun, Failure: err.Error()}
-}
-
-func exitOf(status unix.WaitStatus) agent.Exit {
-	if status.Signaled() {
-		return agent.Exit{Status: 128 + int(status.Signal())}
-	}
-	return agent.Exit{Status: status.ExitStatus()}
+	return agent.Exit{Status: statusCannotRun, Failure: err.Error(), Invalid: errors.Is(err, errNoUser)}
 }
 
 func (c *command) stop() {

@@ -3,17 +3,19 @@
 package guest
 
 import (
-	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/first"
 	"github.com/openenvvm/openenvvm/internal/guest/proc"
 )
 
@@ -25,6 +27,7 @@ type container struct {
 	// first is the agent's id for the container's PID 1.
 	first       int
 	mounts, ids *os.File
+	reviving    sync.Mutex
 }
 
 // start makes the namespaces, and runs the command in them. The status is that of the first process, which is the command's.
@@ -36,7 +39,7 @@ func (c *container) start(process agent.Spec, streams [3]*os.File, stopSignal un
 	ours, theirs := os.NewFile(uintptr(pair[0]), "orders"), os.NewFile(uintptr(pair[1]), "orders")
 	defer ours.Close() // a first process that has had no orders then ends
 
-	order := firstOrder{NoInit: process.NoInit, StopSignal: stopSignal}
+	order := first.Order{NoInit: process.NoInit, StopSignal: stopSignal, Stay: process.NoServer}
 	err = onOwnThread(func() (err error) {
 		defer theirs.Close()
 		if order.Launch, err = prepareLaunch(process, streams); err != nil {
@@ -44,7 +47,7 @@ func (c *container) start(process agent.Spec, streams [3]*os.File, stopSignal un
 		}
 		order.NoInit = order.NoInit || isInit(order.Launch)
 		dropCapabilities(process)
-		c.first, ended, err = c.startSelf(slices.Concat([]string{firstProcessName, "--"}, process.Command), placeholders(order.Launch.Env),
+		c.first, ended, err = c.startSelf(slices.Concat([]string{first.Name, "--"}, process.Command), first.Placeholders(order.Launch.Env),
 			unix.CLONE_NEWPID|unix.CLONE_NEWNS, streams[0], streams[1], streams[2], theirs)
 		return err
 	})
@@ -55,12 +58,12 @@ func (c *container) start(process agent.Spec, streams [3]*os.File, stopSignal un
 		return 0, nil, fmt.Errorf("making the image's PID namespace: %w", err)
 	}
 
-	if err := gob.NewEncoder(ours).Encode(order); err != nil {
+	if err := json.NewEncoder(ours).Encode(order); err != nil {
 		return 0, nil, err
 	}
 	// The socket closes with nothing said once the command has started.
 	var errno syscall.Errno
-	if err := gob.NewDecoder(ours).Decode(&errno); !errors.Is(err, io.EOF) {
+	if err := json.NewDecoder(ours).Decode(&errno); !errors.Is(err, io.EOF) {
 		return 0, nil, fmt.Errorf("starting %s: %w", order.Launch.Program, errors.Join(err, errno))
 	}
 	return c.first, ended, nil
@@ -82,6 +85,7 @@ func (c *container) startSelf(args, env []string, namespaces uintptr, files ...*
 
 // furnish gives the namespaces their /proc. Only a process inside them can mount it, and the first may not.
 func (c *container) furnish(streams [3]*os.File) (err error) {
+	closeAll([]*os.File{c.mounts, c.ids})
 	if c.mounts, err = os.Open(fmt.Sprintf("/proc/%d/ns/mnt", c.first)); err != nil {
 		return err
 	}
@@ -89,31 +93,41 @@ func (c *container) furnish(streams [3]*os.File) (err error) {
 		return err
 	}
 	return c.enter(func() error {
-		_, ended, err := c.startSelf([]string{procMounterName}, []string{libraryPath()}, 0, streams[:]...)
+		_, ended, err := c.startSelf([]string{first.MounterName}, []string{first.LibraryPath()}, 0, streams[:]...)
 		if err != nil {
 			return err
 		} else if status := <-ended; status != 0 {
-			return fmt.Errorf("mounting /proc ended with status %d", exitOf(status).Status)
+			return fmt.Errorf("mounting /proc ended with status %d", first.Status(status))
 		}
 		return lockKernelSettings()
 	})
 }
 
-const procMounterName = "openenvvm-mount-proc"
+// hasEnded reports that the first process has begun to exit, and so takes every other with it.
+func (c *container) hasEnded() bool {
+	_, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", c.first))
+	return err != nil
+}
 
-func runProcMounter() {
-	if err := errors.Join(unix.Unmount("proc", unix.MNT_DETACH), unix.Mount("proc", "proc", "proc", safe, "")); err != nil {
-		fmt.Fprintln(os.Stderr, "openenvvm: mounting /proc:", err)
-		return
+// revive starts a container with no command if this one has ended, so that a failed episode can be looked into.
+func (c *container) revive(spec agent.Spec) error {
+	c.reviving.Lock()
+	defer c.reviving.Unlock()
+	if !c.hasEnded() {
+		return nil
 	}
-	os.Exit(0)
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	spec.Command, spec.User, spec.NoServer = nil, "0", true
+	_, _, err = c.start(spec, [3]*os.File{null, null, null}, unix.SIGTERM)
+	return err
 }
 
 // enter calls f on a thread that sees the container's files, and whose children are the container's.
 func (c *container) enter(f func() error) error {
-	if c.ids == nil {
-		return errors.New("the image's command has not started")
-	}
 	return onOwnThread(func() error {
 		if err := errors.Join(unix.Setns(int(c.mounts.Fd()), unix.CLONE_NEWNS), unix.Setns(int(c.ids.Fd()), unix.CLONE_NEWPID)); err != nil {
 			return err

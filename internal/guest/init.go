@@ -18,22 +18,12 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/reseed"
 )
 
-// Role returns what this process is to do inside a guest, or nil outside one. The function does not return on success.
-func Role() func() {
-	switch {
-	case os.Args[0] == firstProcessName && os.Getpid() == 1:
-		return runFirstProcess
-	case os.Args[0] == procMounterName && os.Getppid() == 0:
-		return runProcMounter
-	case os.Getpid() == 1 && os.Getenv(agent.GuestVariable) != "":
-		return runAgent
-	}
-	return nil
-}
+// IsInit reports whether this process is PID 1 of a guest.
+func IsInit() bool { return os.Getpid() == 1 && os.Getenv(agent.GuestVariable) != "" }
 
-// runAgent runs the guest until the host ends it. If the guest cannot be set up,
+// Main runs the guest until the host ends it. If the guest cannot be set up,
 // it says why on the console and ends the VM.
-func runAgent() {
+func Main() {
 	fmt.Println("openenvvm:", run())
 	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // wait for the console to drain
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
@@ -55,23 +45,14 @@ func run() error {
 		return err
 	}
 	defer initramfs.Close()
-	for _, step := range []struct {
-		name string
-		do   func() error
-	}{
-		{"setting the clock", func() error { return setClock(boot.Time.UnixNano()) }},
-		{"mounting the root disk", mountRoot},
-		{"mounting /proc, /sys and /dev", func() error { return mountSystem(boot.Spec) }},
-		{"configuring the network", func() error { return configureNetwork(boot.Spec) }},
-		{"setting the kernel's limits", setLimits},
-		{"mounting the image's volumes", func() error { return mountImageVolumes(pathOf(initramfs), boot.Volumes) }},
-		{"writing /etc", func() error { return writeEtc(boot.Spec) }},
-		{"installing the Python hook", func() error { return reseed.Install(boot.PythonLibs) }},
-		{"mounting the volumes", func() error { return mountVolumes(boot.Mounts) }},
-	} {
-		if err := step.do(); err != nil {
-			return fmt.Errorf("%s: %w", step.name, err)
-		}
+	err = runSteps(
+		step{"setting the clock", func() error { return setClock(boot.Time.UnixNano()) }},
+		step{"mounting the scratch disk", mountScratch},
+		step{"configuring the network", func() error { return configureNetwork(boot.Spec) }},
+		step{"setting the kernel's limits", setLimits},
+	)
+	if err != nil {
+		return err
 	}
 
 	container := &container{initramfs: initramfs, children: newChildren()}
@@ -86,10 +67,48 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	s := &server{token: boot.Token, spec: boot.Spec, random: random, host: newHostLink(), container: container, clock: clock{processes: container.processes}}
-	s.command = startCommand(boot.Spec, s.host, container)
+	s := &server{
+		token: boot.Token, gateway: boot.Gateway, random: random, host: newHostLink(),
+		container: container, clock: clock{processes: container.processes}, command: &command{},
+	}
+	if !boot.Blank {
+		if err := s.start(boot.Spec); err != nil {
+			return err
+		}
+	}
 	fmt.Println(agent.ReadyLine, time.Since(began))
 	return s.serve(listener)
+}
+
+// start does all that depends on the image, and runs its command.
+func (s *server) start(spec agent.Spec) error {
+	err := runSteps(
+		step{"mounting the root disk", func() error { return mountRoot(spec) }},
+		step{"mounting /proc, /sys and /dev", func() error { return mountSystem(spec) }},
+		step{"adding the default route", func() error { return addDefaultRoute(spec) }},
+		step{"mounting the image's volumes", func() error { return mountImageVolumes(pathOf(s.container.initramfs), spec) }},
+		step{"writing /etc", func() error { return writeEtc(spec) }},
+		step{"installing the Python hook", func() error { return reseed.Install(spec.PythonLibs) }},
+		step{"mounting the volumes", func() error { return mountVolumes(spec.Mounts) }},
+	)
+	if err == nil {
+		s.spec, s.command = spec, startCommand(spec, s.host, s.container)
+	}
+	return err
+}
+
+type step struct {
+	name string
+	do   func() error
+}
+
+func runSteps(steps ...step) error {
+	for _, step := range steps {
+		if err := step.do(); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	return nil
 }
 
 // initStart returns when the kernel started this program, which is when its file was first read.

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/guest/first"
 )
 
 // inits are programs that do an init's work, and that refuse or complain unless they are PID 1. The first is s6-overlay's.
@@ -18,7 +20,7 @@ var inits = []string{"init", "systemd", "openrc-init", "runit", "runit-init", "m
 const comparesOwnID = `\$\{?\$\}?"?\s*(==?|!=|-eq|-ne)\s*["']?1\b`
 
 // isInit recognises a command that expects to be PID 1, as it is in a container.
-func isInit(l launch) bool {
+func isInit(l first.Launch) bool {
 	if slices.Contains(inits, filepath.Base(l.Program)) {
 		return true
 	}

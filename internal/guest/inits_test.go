@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/openenvvm/openenvvm/internal/guest/first"
 )
 
 func TestInitsAreRecognised(t *testing.T) {
@@ -20,18 +22,8 @@ func TestInitsAreRecognised(t *testing.T) {
 		"/init.sh": false, "/bin/python|init": false, "/bin/sh|-c|echo $$ >pid": false, "/bin/sh|-c|[ $$ = 12 ]": false,
 	} {
 		args := strings.SplitN(command, "|", 3)
-		if got := isInit(launch{Program: args[0], Args: args}); got != want {
+		if got := isInit(first.Launch{Program: args[0], Args: args}); got != want {
 			t.Errorf("%s: got %v", command, got)
-		}
-	}
-}
-
-func TestPlaceholdersTakeTheRoomOfTheVariables(t *testing.T) {
-	t.Setenv("LD_LIBRARY_PATH", "/lib")
-	for _, size := range []int{0, 1, 64<<10 - 12, 64<<10 - 11, 64<<10 - 10, 300 << 10} {
-		env := []string{"PATH=/bin", "HOSTNAME=openenvvm", "A=" + strings.Repeat("x", size)}
-		if got, want := len(strings.Join(placeholders(env), "\x00")), len(strings.Join(env, "\x00")); got != want {
-			t.Errorf("they take %d bytes for %d", got, want)
 		}
 	}
 }

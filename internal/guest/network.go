@@ -35,20 +35,26 @@ func configureNetwork(spec agent.Spec) error {
 		return err
 	}
 	gateway := net.IP(spec.Gateway.AsSlice())
-	bits, metric := spec.Address.Bits(), 0
+	bits := spec.Address.Bits()
 	if spec.Legacy {
-		// The script can add its own address and route only if they differ from these.
-		bits, metric = bits+1, 1
+		bits++ // the script can add its own address only if that differs from this one
 	}
-	err = errors.Join(
+	return errors.Join(
 		netlink.LinkSetUp(loopback),
 		netlink.LinkSetUp(eth),
 		netlink.AddrAdd(eth, &netlink.Addr{IPNet: &net.IPNet{IP: spec.Address.Addr().AsSlice(), Mask: net.CIDRMask(bits, 32)}}),
 		// With a fixed neighbour, a restored guest answers without asking ARP first.
 		netlink.NeighSet(&netlink.Neigh{LinkIndex: eth.Attrs().Index, State: netlink.NUD_PERMANENT, IP: gateway, HardwareAddr: gatewayMAC}),
 	)
-	if err != nil || spec.Offline {
-		return err
+}
+
+func addDefaultRoute(spec agent.Spec) error {
+	if spec.Offline {
+		return nil
 	}
-	return netlink.RouteAdd(&netlink.Route{LinkIndex: eth.Attrs().Index, Gw: gateway, Priority: metric})
+	route := &netlink.Route{Gw: spec.Gateway.AsSlice()}
+	if spec.Legacy {
+		route.Priority = 1 // the script can add its own route only if that differs from this one
+	}
+	return netlink.RouteAdd(route)
 }

@@ -5,54 +5,90 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/proc"
 )
 
-// The host attaches the disks in this order.
+// The host attaches the disks in this order. The volumes follow, and then any further layers.
 const (
 	rootDevice    = "/dev/vda"
 	scratchDevice = "/dev/vdb"
 )
 
-// mountRoot moves from the initramfs to the image: the shared root disk, under
-// an overlay that keeps this VM's changes on its own scratch disk.
-func mountRoot() error {
-	if err := mount("devtmpfs", "/dev", "devtmpfs", 0, ""); err != nil {
+func laterDevice(index int) string { return fmt.Sprintf("vd%c", 'c'+index) }
+
+func mountScratch() error {
+	if err := errors.Join(mount("devtmpfs", "/dev", "devtmpfs", 0, ""), mount("proc", "/proc", "proc", safe, "")); err != nil {
 		return err
 	}
 	moduleErr := loadModules()
+	// The initramfs is memory that the guest cannot otherwise have back.
+	_, _ = os.RemoveAll(agent.ModulesDir), os.Remove(agent.SpecFile)
 	if _, err := os.Stat(scratchDevice); err != nil {
 		return errors.Join(errors.New("the kernel found no disks; it needs ACPI, virtio_mmio and virtio_blk, built in or in modules.tar"), moduleErr)
 	}
-	// A package of format 1.0 has a journal, which could not be replayed on a read-only disk.
-	if err := mount(rootDevice, "/image", "ext4", unix.MS_RDONLY, "norecovery"); err != nil {
-		return err
+	if !strings.Contains(string(proc.Read("/proc/filesystems")), "\toverlay\n") {
+		return errors.Join(errors.New("the kernel has no overlayfs; it needs that built in or in modules.tar"), moduleErr)
 	}
 	// The scratch disk starts as zeros, so its inode tables need no clearing.
-	if err := mount(scratchDevice, "/scratch", "ext4", 0, "noinit_itable,nobarrier"); err != nil {
+	return mount(scratchDevice, "/scratch", "ext4", 0, "noinit_itable,nobarrier")
+}
+
+// layerDirs returns where the image's layers are mounted in the initramfs, from the top down.
+func layerDirs(spec agent.Spec) (dirs []string) {
+	for i := spec.UpperLayers; i >= 0; i-- {
+		dirs = append(dirs, fmt.Sprint("/layer", i))
+	}
+	return dirs
+}
+
+// emptyDirs returns empty file systems to go below an image's layers. With xino a file has its folder's
+// device, and its layer's number in the top bits of its inode number. These keep that out of the sign bit.
+func emptyDirs(layers int) (dirs []string) {
+	for i := range 1<<bits.Len(uint(layers)) - layers {
+		dirs = append(dirs, fmt.Sprint("/empty", i))
+	}
+	return dirs
+}
+
+// mountRoot moves from the initramfs to the image: its shared disks, under
+// an overlay that keeps this VM's changes on its own scratch disk.
+func mountRoot(spec agent.Spec) error {
+	layers := layerDirs(spec)
+	for i, dir := range layers {
+		device := rootDevice
+		if layer := spec.UpperLayers - i; layer > 0 {
+			device = "/dev/" + laterDevice(len(spec.Mounts)+layer-1)
+		}
+		// A package of format 1.0 has a journal, which could not be replayed on a read-only disk.
+		if err := mount(device, dir, "ext4", unix.MS_RDONLY, "norecovery"); err != nil {
+			return err
+		}
+	}
+	empty := emptyDirs(len(layers))
+	for _, dir := range empty {
+		if err := mount("empty", dir, "tmpfs", unix.MS_RDONLY, ""); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(makeUpper("/scratch/upper", layers[0]), os.Mkdir("/scratch/work", 0o700)); err != nil {
 		return err
 	}
-	if err := errors.Join(makeUpper("/scratch/upper", "/image"), os.Mkdir("/scratch/work", 0o700)); err != nil {
+	lower := strings.Join(slices.Concat(layers, empty), ":")
+	if err := mount("overlay", "/root", "overlay", 0, "lowerdir="+lower+",upperdir=/scratch/upper,workdir=/scratch/work,xino=on"); err != nil {
 		return err
-	}
-	// With xino a file has its folder's device, and the number of its layer in the top bits of its inode
-	// number. An empty second layer keeps that out of the sign bit.
-	if err := mount("empty", "/empty", "tmpfs", unix.MS_RDONLY, ""); err != nil {
-		return err
-	}
-	if err := mount("overlay", "/root", "overlay", 0, "lowerdir=/image:/empty,upperdir=/scratch/upper,workdir=/scratch/work,xino=on"); err != nil {
-		return errors.Join(err, moduleErr)
 	}
 	_ = os.Remove("/root/lost+found") // ext4's, not the image's
 
-	// The initramfs is memory that the guest cannot otherwise have back.
-	_, _ = os.RemoveAll(agent.ModulesDir), os.Remove(agent.SpecFile)
 	if err := os.Chdir("/root"); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/subtle"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -23,6 +24,7 @@ import (
 // server is the agent: it answers the host.
 type server struct {
 	token   string
+	gateway netip.Addr
 	spec    agent.Spec
 	host    *hostLink
 	command *command
@@ -39,7 +41,7 @@ func (s *server) serve(listener net.Listener) error {
 
 func (s *server) handle(conn net.Conn) {
 	// Code in the guest can reach this port too, but has neither the host's address nor the token.
-	if conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() != s.spec.Gateway {
+	if conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() != s.gateway {
 		return
 	}
 	kind, payload, err := agent.ReadFrame(conn)
@@ -53,6 +55,12 @@ func (s *server) handle(conn net.Conn) {
 		dial(conn, string(payload[len(s.token):]))
 	case agent.KindTask:
 		s.runTask(conn, payload[len(s.token):])
+	case agent.KindStart:
+		var spec agent.Spec
+		if err = json.NewDecoder(conn).Decode(&spec); err == nil {
+			err = s.start(spec)
+		}
+		_ = reply(conn, nil, err)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/first"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -31,21 +32,24 @@ var containerCapabilities = []int{
 	unix.CAP_SYS_CHROOT, unix.CAP_MKNOD, unix.CAP_AUDIT_WRITE, unix.CAP_SETFCAP,
 }
 
-// launch is all that starting a process takes.
-type launch struct {
-	Program    string
-	Args, Env  []string
-	Dir        string
-	Credential syscall.Credential
+// errNoUser is the fault of whoever named the user, and not of the command.
+var errNoUser = errors.New("the image has no such user or group")
+
+func findUser(name string) (*user.ExecUser, error) {
+	account, err := user.GetExecUserPath(name, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
+	if err != nil {
+		return nil, fmt.Errorf("%w: USER %q: %w", errNoUser, name, err)
+	}
+	return account, nil
 }
 
 // prepareLaunch works out how Docker would start the process. It changes the calling thread's working folder.
-func prepareLaunch(process agent.Spec, streams [3]*os.File) (l launch, err error) {
-	account, err := user.GetExecUserPath(process.User, &user.ExecUser{Home: "/"}, "/etc/passwd", "/etc/group")
+func prepareLaunch(process agent.Spec, streams [3]*os.File) (l first.Launch, err error) {
+	account, err := findUser(process.User)
 	if err != nil {
-		return l, fmt.Errorf("the image's USER %q: %w", process.User, err)
+		return l, err
 	}
-	l = launch{
+	l = first.Launch{
 		Args: process.Command, Dir: cmp.Or(process.WorkingDir, "/"),
 		Env:        withDefaults(process.Env, "PATH="+defaultPath, "HOSTNAME="+hostname, "HOME="+account.Home),
 		Credential: syscall.Credential{Uid: uint32(account.Uid), Gid: uint32(account.Gid), Groups: []uint32{uint32(account.Gid)}},
@@ -62,7 +66,9 @@ func prepareLaunch(process agent.Spec, streams [3]*os.File) (l launch, err error
 	if err := errors.Join(os.Chdir(l.Dir), streams[1].Chown(account.Uid, account.Gid), streams[2].Chown(account.Uid, account.Gid)); err != nil {
 		return l, err
 	}
-	l.Program, err = lookPath(process.Command[0], l.Env)
+	if len(process.Command) > 0 {
+		l.Program, err = lookPath(process.Command[0], l.Env)
+	}
 	return l, err
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -15,17 +16,17 @@ import (
 )
 
 // mountImageVolumes makes each VOLUME a file system of its own, on the scratch disk.
-func mountImageVolumes(initramfs string, volumes []string) error {
+func mountImageVolumes(initramfs string, spec agent.Spec) error {
 	// Sorting puts a volume before those inside it.
-	for i, volume := range slices.Sorted(slices.Values(volumes)) {
-		if err := mountImageVolume(initramfs, filepath.Join("/", volume), fmt.Sprint(initramfs, "/scratch/volume", i)); err != nil {
+	for i, volume := range slices.Sorted(slices.Values(spec.Volumes)) {
+		if err := mountImageVolume(initramfs, layerDirs(spec), filepath.Join("/", volume), fmt.Sprint(initramfs, "/scratch/volume", i)); err != nil {
 			return fmt.Errorf("%s: %w", volume, err)
 		}
 	}
 	return nil
 }
 
-func mountImageVolume(initramfs, volume, scratch string) error {
+func mountImageVolume(initramfs string, layers []string, volume, scratch string) error {
 	if err := os.MkdirAll(volume, 0o755); err != nil {
 		return err
 	}
@@ -36,21 +37,33 @@ func mountImageVolume(initramfs, volume, scratch string) error {
 	if err := makeUpper(scratch, target); err != nil {
 		return err
 	}
-	if entries, _ := os.ReadDir(initramfs + "/image" + target); len(entries) == 0 {
+	// Descriptors stand for the folders, whose names may have the characters that part a mount's options.
+	var lower []string
+	hasContent := false
+	for _, layer := range layers {
+		content, err := os.OpenFile(initramfs+layer+target, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if errors.Is(err, os.ErrNotExist) {
+			continue
+		} else if err != nil {
+			break // something else is there, and hides the layers below
+		}
+		defer content.Close()
+		names, _ := content.Readdirnames(1)
+		lower, hasContent = append(lower, pathOf(content)), hasContent || len(names) > 0
+	}
+	if !hasContent {
 		return unix.Mount(scratch, target, "", unix.MS_BIND, "")
 	}
-	// Docker copies what the image has there, but every clone would copy that again. With these
-	// options an overlay renames folders and keeps hard links, as a plain file system does.
-	content, err := os.Open(initramfs + "/image" + target)
-	if err != nil {
-		return err
+	for _, dir := range emptyDirs(len(layers)) {
+		lower = append(lower, initramfs+dir)
 	}
-	defer content.Close()
 	if err := os.Mkdir(scratch+".work", 0o700); err != nil {
 		return err
 	}
-	return mount("overlay", target, "overlay", 0, fmt.Sprintf("lowerdir=%s:%s/empty,upperdir=%s,workdir=%[3]s.work,xino=on,index=on,redirect_dir=on",
-		pathOf(content), initramfs, scratch))
+	// Docker copies what the image has there, but every clone would copy that again. With these
+	// options an overlay renames folders and keeps hard links, as a plain file system does.
+	return mount("overlay", target, "overlay", 0,
+		fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%[2]s.work,xino=on,index=on,redirect_dir=on", strings.Join(lower, ":"), scratch))
 }
 
 // mountVolumes works from inside the image, so that its links resolve there.
@@ -63,8 +76,7 @@ func mountVolumes(targets []string) error {
 		return err
 	}
 	for i, target := range targets {
-		// The volumes follow the root and the scratch disk.
-		err := mount(fmt.Sprintf("%s/vd%c", devices, 'c'+i), disk, "ext4", unix.MS_RDONLY|unix.MS_NODEV, "")
+		err := mount(devices+"/"+laterDevice(i), disk, "ext4", unix.MS_RDONLY|unix.MS_NODEV, "")
 		if err == nil {
 			err = errors.Join(bind(disk+agent.VolumeContent, target), unix.Unmount(disk, 0))
 		}

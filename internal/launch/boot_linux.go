@@ -64,8 +64,8 @@ func (l *Launcher) bootOnce(ctx context.Context, toSave bool, output vm.Output) 
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
 	defer cancel()
 	guest, err := l.template.Boot(ctx, toSave, output)
-	if err != nil {
-		return nil, err
+	if err != nil || l.options.NoServer {
+		return guest, err
 	}
 	search := serverSearch{launcher: l, guest: guest, likeness: map[netip.AddrPort]openenv.Likeness{}}
 	server, err := search.run(ctx)

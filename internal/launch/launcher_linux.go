@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -23,6 +24,9 @@ import (
 
 // restoreTimeout is far beyond any restore that will succeed, even on a crowded host.
 const restoreTimeout = 3 * time.Minute
+
+// These are about the host, and a pool may open thousands of packages.
+var warnOfEmulation, warnOfWeakness sync.Once
 
 // Launcher starts VMs of one package.
 type Launcher struct {
@@ -51,7 +55,12 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	}()
 	options.Env = slices.Concat(l.Bundle.Metadata.Variables, options.Env)
 	options.NoInit = options.NoInit || l.Bundle.Metadata.NoInit
+	options.NoServer = options.NoServer || l.Bundle.Metadata.NoServer
 	l.options = options
+	if options.NoServer && l.Bundle.Legacy {
+		return nil, errors.New("a package of format 1.0 can run only its server; convert it again for --no-server")
+	}
+	l.Bundle.Machine = options.MachineOf(l.Bundle)
 	config := vm.Config{Bundle: l.Bundle, Link: options.Link, DiskSize: options.diskSize(l.Bundle.Metadata), FallbackKernel: l.defaultKernel, Log: options.Log}
 	if config.Process, err = options.Process(l.Bundle.Metadata.Image); err != nil {
 		return nil, err
@@ -66,19 +75,11 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	if l.Bundle.Metadata.WantsGPU {
 		options.Log.Warn(bundle.NoGPU)
 	}
-	if err := network.Check(); err != nil {
-		return nil, err
-	}
-	var why string
-	if l.VMM, why, err = vm.ChooseVMM(options.VMM); err != nil {
+	if l.VMM, err = CheckHost(options); err != nil {
 		return nil, err
 	}
 	if l.VMM.Emulated() {
-		options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why)
 		config.Process.Env = patientWithWorkers(config.Process)
-	}
-	if weakness := l.VMM.Jail().Weakness; weakness != "" {
-		options.Log.Warn(weakness)
 	}
 	for _, v := range options.Volumes {
 		disk, err := v.Open(ctx, options.Log)
@@ -93,6 +94,24 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	}
 	l.Fit, err = l.template.Fit()
 	return l, err
+}
+
+// CheckHost returns the VMM that the options choose, if this host can run VMs.
+func CheckHost(options Options) (vmm.VMM, error) {
+	if err := network.Check(); err != nil {
+		return nil, err
+	}
+	engine, why, err := vm.ChooseVMM(options.VMM)
+	if err != nil {
+		return nil, err
+	}
+	if engine.Emulated() {
+		warnOfEmulation.Do(func() { options.Log.Warnf("Using QEMU emulation, which is slower and no security boundary: %s", why) })
+	}
+	if weakness := engine.Jail().Weakness; weakness != "" {
+		warnOfWeakness.Do(func() { options.Log.Warn(weakness) })
+	}
+	return engine, nil
 }
 
 // Close releases the snapshot and removes the launcher's files.
@@ -127,13 +146,20 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
 		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
 	}
+	if l.options.NoServer {
+		key, builder = cache.Key(l.template.BlankKey(l.Fit), init), l.blankBuilder(ctx)
+	}
 	for {
-		if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
-			return nil, err
+		if l.snapshot == nil {
+			if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
+				return nil, err
+			}
 		}
-		guest, err := l.Next(ctx, output)
-		if err == nil || l.snapshot.Built || ctx.Err() != nil || vm.IsHostFault(err) {
-			return guest, err
+		guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
+		if err == nil {
+			return l.withImage(ctx, guest)
+		} else if l.snapshot.Built || ctx.Err() != nil || vm.IsHostFault(err) {
+			return nil, err
 		}
 		damaged := l.snapshot
 		l.snapshot = nil
@@ -149,7 +175,11 @@ func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	if l.options.Cold {
 		return l.Boot(ctx, output)
 	}
-	return l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
+	guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
+	if err != nil {
+		return nil, err
+	}
+	return l.withImage(ctx, guest)
 }
 
 // Bare starts one more VM with none of our work around it; see [vm.Template.RestoreBare].
@@ -174,9 +204,6 @@ func (l *Launcher) Options() Options {
 // Dir returns a private folder that lasts as long as the launcher.
 func (l *Launcher) Dir() string { return l.template.Dir() }
 
-// FreeDisk returns the bytes that are free in the cache, and false if that is not known.
-func (l *Launcher) FreeDisk() (bytes int64, known bool) { return l.template.FreeDisk() }
-
 // TempDir makes a folder to capture a VM into. The caller removes it.
 func (l *Launcher) TempDir() (string, error) { return l.template.TempDir("fork-") }
 
@@ -192,8 +219,11 @@ func (l *Launcher) Restore(ctx context.Context, dir string, scope agent.Scope, o
 }
 
 // Patience is how long a warm-up request may take.
-func (l *Launcher) Patience() time.Duration {
-	if l.VMM.Emulated() {
+func (l *Launcher) Patience() time.Duration { return Patience(l.VMM) }
+
+// Patience is [Launcher.Patience] for any package on a VMM.
+func Patience(engine vmm.VMM) time.Duration {
+	if engine.Emulated() {
 		return 2 * time.Minute
 	}
 	return time.Minute
@@ -230,6 +260,3 @@ func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Outp
 	}
 	return nil
 }
-
-// Cold reports that every VM is booted, and so shares no memory with another.
-func (l *Launcher) Cold() bool { return l.options.Cold }

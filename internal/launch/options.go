@@ -23,7 +23,7 @@ import (
 const DefaultDiskSize = 8 << 30
 
 // ErrNoCommand refuses to run an image that does not say what to run.
-var ErrNoCommand = errors.New("the image has no CMD or ENTRYPOINT; give a command after --")
+var ErrNoCommand = errors.New("the image has no CMD or ENTRYPOINT; give a command after --, or pass --no-server")
 
 // Options says how to run a package.
 type Options struct {
@@ -35,6 +35,10 @@ type Options struct {
 	Command []string
 	// NoInit makes the command PID 1.
 	NoInit bool `json:",omitempty"`
+	// NoServer runs the image's ENTRYPOINT without its CMD, and waits for no server.
+	NoServer bool `json:",omitempty"`
+	// Machine's fields, where they are not zero, replace the package's.
+	Machine bundle.Machine `json:",omitzero"`
 	// Env is added to the image's variables. Of two with one name, the later wins.
 	Env  []string
 	Link network.Link
@@ -62,14 +66,19 @@ type Options struct {
 // Process returns what a guest runs for image.
 func (o Options) Process(image bundle.Image) (agent.Process, error) {
 	arguments := image.Cmd
-	if len(o.Command) > 0 {
+	switch {
+	case len(o.Command) > 0:
 		arguments = o.Command
+	case o.NoServer && len(image.Entrypoint) > 0:
+		arguments = []string{"sh", "-c", "sleep infinity"} // as under Harbor, for a script that ends by running its arguments
+	case o.NoServer:
+		arguments = nil
 	}
 	process := agent.Process{
 		Command:    slices.Concat(image.Entrypoint, arguments),
-		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal, NoInit: o.NoInit,
+		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal, NoInit: o.NoInit, NoServer: o.NoServer,
 	}
-	if len(process.Command) == 0 {
+	if len(process.Command) == 0 && !o.NoServer {
 		return process, ErrNoCommand
 	}
 	position := map[string]int{}
@@ -93,7 +102,9 @@ func (o Options) Policy(meta bundle.Metadata) (policy network.Policy, err error)
 	} else if policy, err = network.ParseEgress(cmp.Or(meta.Egress, "public")); err != nil {
 		return policy, fmt.Errorf("the package's egress: %w; pass --egress", err)
 	}
-	policy.HostPorts = o.HostPorts
+	if policy.Within == nil {
+		policy.HostPorts = o.HostPorts
+	}
 	return policy, nil
 }
 

@@ -140,9 +140,26 @@ func (e *egress) handle(ctx context.Context, conn net.Conn) {
 		relay.Reset(conn)
 		return
 	}
+	forget := func() {}
+	defer func() { forget() }()
 	relay.JoinDialled(ctx, conn, func(ctx context.Context) (net.Conn, error) {
-		return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp4", target.String())
+		out, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp4", target.String())
+		if err == nil && target.Addr().IsLoopback() {
+			ends := [2]string{out.LocalAddr().String(), target.String()}
+			toHost.Store(ends, true)
+			forget = func() { toHost.Delete(ends) }
+		}
+		return out, err
 	})
+}
+
+// toHost has both ends of each connection that a guest has open to this host.
+var toHost sync.Map
+
+// IsFromGuest reports whether a connection to this host is that of one of this process's guests.
+func IsFromGuest(conn net.Conn) bool {
+	_, relayed := toHost.Load([2]string{conn.RemoteAddr().String(), conn.LocalAddr().String()})
+	return relayed
 }
 
 func (e *egress) allows(ctx context.Context, address netip.Addr) bool {

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -21,6 +22,8 @@ type Policy struct {
 	Private bool
 	// HostPorts are the ports of the host's loopback that the guest may reach.
 	HostPorts []uint16
+	// Within, if not nil, is the policy that this one narrows. An address must pass both.
+	Within *Policy `json:",omitempty"`
 }
 
 // ParseEgress reads "public", "none", or hosts with commas between them.
@@ -55,6 +58,30 @@ func ParseEgress(text string) (Policy, error) {
 	return policy, nil
 }
 
+// Narrow returns a policy that allows only what wanted does, which must be part of what p allows.
+func (p Policy) Narrow(wanted Policy) (Policy, error) {
+	if !wanted.Listed && p.Listed {
+		return wanted, errors.New("it allows every public address")
+	} else if !wanted.Listed {
+		return p, nil
+	}
+	for _, name := range wanted.Names {
+		if !p.allowsName(name) {
+			return wanted, fmt.Errorf("it allows %s", name)
+		}
+	}
+	for _, asked := range wanted.Ranges {
+		covers := func(r netip.Prefix) bool { return r.Bits() <= asked.Bits() && r.Contains(asked.Addr()) }
+		if p.Listed && !slices.ContainsFunc(p.Ranges, covers) || !p.allows(asked.Addr(), false, false) {
+			return wanted, fmt.Errorf("it allows %s", asked)
+		}
+	}
+	if wanted.Private, wanted.Within = p.Private, &p; !wanted.Offline() {
+		wanted.HostPorts = p.HostPorts
+	}
+	return wanted, nil
+}
+
 // Offline reports whether nothing beyond the host can be reached.
 func (p Policy) Offline() bool { return p.Listed && len(p.Names)+len(p.Ranges) == 0 }
 
@@ -70,6 +97,9 @@ func (p Policy) allowsName(name string) bool {
 // allows decides on the address that is dialled, whatever name led to it. named
 // says that a listed name resolved to it, and own that it is one of the host's.
 func (p Policy) allows(address netip.Addr, named, own bool) bool {
+	if p.Within != nil && !p.Within.allows(address, named, own) {
+		return false
+	}
 	if p.Private && slices.Contains(p.Ranges, netip.PrefixFrom(address, address.BitLen())) {
 		return true // the user gave this very address
 	}

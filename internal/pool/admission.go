@@ -80,17 +80,17 @@ func (p *Pool) freeSlots() int {
 
 // Reserve returns count new sessions that have slots, if there are that many
 // now. It does not queue, since forks that each held some slots could wait for ever.
-func (p *Pool) Reserve(count int) (sessions []*session.Session, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.phase == Draining {
+func (t *template) Reserve(count int) (sessions []*session.Session, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.phase == Draining {
 		return nil, session.ErrStopping
-	} else if count > p.freeSlots() {
-		return nil, p.noRoomFor(count, p.lack())
+	} else if count > t.freeSlots() {
+		return nil, t.noRoomFor(count, t.lack())
 	}
 	for i := range count {
-		sessions = append(sessions, p.NewSession(session.ByURL))
-		_ = p.giveSlot(sessions[i]) // nobody else can have closed it
+		sessions = append(sessions, t.newSession(session.ByURL, t.newID()))
+		_ = t.giveSlot(sessions[i]) // nobody else can have closed it
 	}
 	return sessions, nil
 }
@@ -131,11 +131,12 @@ func (p *Pool) giveSlot(s *session.Session) error {
 }
 
 // Release frees a session's slot, if it has one.
-func (p *Pool) Release(s *session.Session) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.sessions[s.ID] == s {
-		delete(p.sessions, s.ID)
-		p.balance()
+func (t *template) Release(s *session.Session) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.users, s)
+	if t.sessions[s.ID] == s {
+		delete(t.sessions, s.ID)
+		t.balance()
 	}
 }

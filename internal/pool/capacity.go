@@ -14,6 +14,8 @@ import (
 const (
 	// descriptorsPerVM allows for a VM, its client and a few connections out.
 	descriptorsPerVM = 16
+	// blankBytes is what a guest has touched by the time that it waits for its image.
+	blankBytes = 128 << 20
 	// lowDisk is where an episode is ended. It allows for some writing before the next look.
 	lowDisk = 4 * vm.DiskReserve
 )
@@ -48,20 +50,28 @@ func (p *Pool) measure() {
 	}
 	p.memory.SetUsed(used)
 	available := p.memory.Look()
-	open, descriptors := p.source.Descriptors()
+	open, descriptors := p.catalogue.Descriptors()
 	shortage := p.findShortage(open, descriptors)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Episodes grow, so the mean gets a margin, and a high one is forgotten slowly.
 	p.typicalBytes = max(pressure.LeastVMBytes, inSessions/max(sessions, 1)*5/4, p.typicalBytes*199/200)
-	if p.info.Cold {
-		p.typicalBytes = max(p.typicalBytes, p.info.GuestBytes) // they share nothing
+	var sharedBytes int64
+	for _, t := range p.templates {
+		if t.backingOff = false; t.info.Cold {
+			p.typicalBytes = max(p.typicalBytes, t.info.GuestBytes) // they share nothing
+		}
+		if t.info.NoServer {
+			sharedBytes = max(sharedBytes, min(t.info.GuestBytes, blankBytes))
+		} else {
+			sharedBytes = max(sharedBytes, t.info.GuestBytes)
+		}
 	}
 	p.usedBytes = used
 	if p.limit = p.config.Max; p.limit == 0 {
 		// One guest's worth is kept back for the snapshot's pages, which all share.
-		p.limit = int(((available+used)/10*9 - p.info.GuestBytes) / p.typicalBytes)
+		p.limit = int(((available+used)/10*9 - sharedBytes) / p.typicalBytes)
 	}
 	p.limit = max(1, min(p.limit, descriptors/descriptorsPerVM))
 	p.shortage = shortage
@@ -69,13 +79,13 @@ func (p *Pool) measure() {
 	if lack != nil && !p.refusing {
 		p.config.Log.Warnf("Refusing new sessions, as %v", lack)
 	}
-	p.refusing, p.backingOff = lack != nil, false
+	p.refusing = lack != nil
 	p.balance()
 }
 
 // findShortage returns what the host has too little of for one more VM, so that those which run are spared.
 func (p *Pool) findShortage(open, descriptors int) error {
-	switch free, known := p.source.FreeDisk(); {
+	switch free, known := p.catalogue.FreeDisk(); {
 	case known && free < 2*vm.DiskReserve:
 		return fmt.Errorf("the cache's disk has %d MiB left; free some, or move OPENENVVM_CACHE: %w", free>>20, syscall.ENOSPC)
 	case open > descriptors-2*descriptorsPerVM:
@@ -87,7 +97,7 @@ func (p *Pool) findShortage(open, descriptors int) error {
 // guardDisk ends the episode that has written most when the host's disk is nearly
 // full. Scratch disks are sparse, so together they may promise more than there is.
 func (p *Pool) guardDisk() {
-	if free, known := p.source.FreeDisk(); !known || free > lowDisk {
+	if free, known := p.catalogue.FreeDisk(); !known || free > lowDisk {
 		return
 	}
 	var largest *instance.Instance

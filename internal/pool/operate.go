@@ -11,14 +11,16 @@ import (
 
 // Targets returns the sessions as an operator reaches them. Each starts from the pool's own item.
 func (p *Pool) Targets(item control.Item) (targets []control.Target) {
-	for _, s := range append(p.Sessions(), p.shared) {
+	for _, s := range p.withShared() {
 		d, vm := s.Describe(), s.LastVM()
 		t := control.Target{Item: item, Journal: &terminal.Journal{}, Life: s.Life(), Open: s.OpenTask, Stop: func(time.Duration) { s.Close() }}
 		t.ID, t.Kind, t.State, t.Created, t.PID, t.URL = s.ID, control.Session, d.State, d.Created, d.PID, item.URL+"/_vm/s/"+s.ID
 		if vm != nil {
 			t.Journal, t.Life = &vm.Journal, vm.Machine.Life()
 		}
-		if s == p.shared {
+		if p.only == nil {
+			t.Environment, t.Package = d.Package, s.Info().Dir
+		} else if s == p.only.shared {
 			if vm == nil {
 				continue
 			}

@@ -5,8 +5,8 @@
 package pool
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime"
@@ -16,12 +16,14 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/metrics"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // Config says how a pool behaves.
@@ -50,13 +52,13 @@ type Pool struct {
 	Checkpoints *checkpoint.Store
 	Metrics     *metrics.Metrics
 
-	config        Config
-	sessionConfig session.Config
-	source        machine.Source
-	info          machine.Info
-	fleet         *instance.Fleet
-	memory        *pressure.Guard
-	shared        *session.Session
+	config    Config
+	catalogue machine.Catalogue
+	info      machine.Info
+	fleet     *instance.Fleet
+	memory    *pressure.Guard
+	// only is the template of a pool that has one package, and otherwise nil.
+	only *template
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -67,6 +69,8 @@ type Pool struct {
 	mu       sync.Mutex
 	phase    Phase
 	sessions map[string]*session.Session
+	// templates are those that are in use, by their sources' keys.
+	templates map[string]*template
 	// emptied is closed when a pool that is draining has no session left.
 	emptied chan struct{}
 	admission
@@ -84,25 +88,41 @@ const (
 )
 
 // New returns a pool whose sessions wait until Start. The caller closes it.
-func New(source machine.Source, config Config) *Pool {
+func New(catalogue machine.Catalogue, config Config) *Pool {
 	p := &Pool{
-		Checkpoints: config.Checkpoints, Metrics: metrics.New(), config: config, source: source, info: source.Info(),
-		phase: Starting, sessions: map[string]*session.Session{}, emptied: make(chan struct{}),
+		Checkpoints: config.Checkpoints, Metrics: metrics.New(), config: config, catalogue: catalogue, info: catalogue.Info(),
+		phase: Starting, sessions: map[string]*session.Session{}, templates: map[string]*template{}, emptied: make(chan struct{}),
 	}
 	p.life, p.end = context.WithCancelCause(context.Background())
-	p.sessionConfig = session.Config{Policy: config.Policy, Scheduler: p, Source: source, Checkpoints: config.Checkpoints, Metrics: p.Metrics, Log: config.Log}
-	p.fleet = instance.NewFleet(instance.Config{Source: source, KeepFailed: config.KeepFailed, Output: config.Output, Ended: p.forget, Metrics: p.Metrics, Log: config.Log})
-	p.memory = pressure.NewGuard(holders{p}, source.FreeMemory, runtime.GOMAXPROCS(0))
-	p.shared = session.New(&p.sessionConfig, session.Shared, string(session.Shared))
-	p.shared.Lose(errors.New("it has had no request yet"))
+	p.fleet = instance.NewFleet(instance.Config{KeepFailed: config.KeepFailed, Output: config.Output, Metrics: p.Metrics, Log: config.Log})
+	p.memory = pressure.NewGuard(holders{p}, catalogue.FreeMemory, runtime.GOMAXPROCS(0))
+	if source := catalogue.Default(); source != nil {
+		p.only = p.addTemplate(source)
+		p.only.shared = session.New(&p.only.sessionConfig, session.Shared, string(session.Shared))
+		p.only.shared.Lose(errUnused)
+	}
 	p.addGauges()
 	p.measure()
 	return p
 }
 
-// Start returns once the first VM stands by, which takes the snapshot if there is none.
+// Start returns once the pool serves. With one package that is when the first VM stands by, which takes the snapshot if there is none.
 func (p *Pool) Start(ctx context.Context) error {
-	first, err := p.fleet.Start(ctx, p.source.First)
+	if p.only == nil {
+		p.mu.Lock()
+		p.phase = Serving
+		p.balance()
+		p.mu.Unlock()
+	} else if err := p.startFirst(ctx); err != nil {
+		return err
+	}
+	p.work.Go(p.maintain)
+	p.work.Go(func() { p.memory.Run(p.life) })
+	return nil
+}
+
+func (p *Pool) startFirst(ctx context.Context) error {
+	first, err := p.only.start(ctx, p.only.origin.Source.First)
 	if err != nil {
 		return err
 	}
@@ -112,15 +132,14 @@ func (p *Pool) Start(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	p.mu.Lock()
-	p.phase, p.starting = Serving, 1
+	p.phase, p.only.warm = Serving, true
+	s := p.beginStart(p.only)
 	p.mu.Unlock()
-	p.addToStandby(first)
-	p.work.Go(p.maintain)
-	p.work.Go(func() { p.memory.Run(p.life) })
+	s.addToStandby(first)
 	return nil
 }
 
-// maintain runs once a second. It checks the disk, works out the limit, and ends idle sessions.
+// maintain runs once a second. It checks the disk, works out the limit, and ends what is idle.
 func (p *Pool) maintain() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -132,6 +151,7 @@ func (p *Pool) maintain() {
 		}
 		p.guardDisk()
 		p.measure()
+		p.closeIdleTemplates()
 		for _, s := range p.Sessions() {
 			s.LowerPriorityIfIdle()
 			if s.IdleFor() > p.config.IdleTimeout {
@@ -162,7 +182,7 @@ func (p *Pool) Drain(ctx context.Context) {
 // Close ends every session. Their environments get their grace, until ctx ends.
 func (p *Pool) Close(ctx context.Context) {
 	p.stopAdmitting()
-	for _, s := range append(p.Sessions(), p.shared) {
+	for _, s := range p.withShared() {
 		s.CloseBecause(session.ErrStopping)
 	}
 	p.mu.Lock()
@@ -170,30 +190,73 @@ func (p *Pool) Close(ctx context.Context) {
 	p.mu.Unlock()
 	p.fleet.Close(ctx)
 	p.work.Wait()
+	p.closeTemplates(func(*template) bool { return true })
+}
+
+// withShared returns the sessions, and the one that has no slot.
+func (p *Pool) withShared() []*session.Session {
+	if p.only == nil {
+		return p.Sessions()
+	}
+	return append(p.Sessions(), p.only.shared)
 }
 
 // NewSession returns a session that has an id, but no slot or VM until it is started. The caller closes it.
-func (p *Pool) NewSession(kind session.Kind) *session.Session {
-	return session.New(&p.sessionConfig, kind, strings.ToLower(rand.Text())+p.config.IDSuffix)
+func (p *Pool) NewSession(kind session.Kind, request launch.Request) (s *session.Session, err error) {
+	err = p.withTemplate(request, func(t *template) { s = t.newSession(kind, t.newID()) })
+	return s, err
 }
 
 // Adopt gives a slot to a session whose own pool has gone. It has no VM until it is reset.
 func (p *Pool) Adopt(ctx context.Context, id string) (*session.Session, error) {
 	gone := errors.New("the pool that had the session has gone")
-	s := session.New(&p.sessionConfig, session.ByURL, id)
+	if p.only == nil || strings.HasPrefix(id, requestMark) {
+		return nil, &session.LostError{Cause: gone, Final: true} // what it had asked for has gone too
+	}
+	p.mu.Lock()
+	s := p.only.newSession(session.ByURL, id)
+	p.mu.Unlock()
 	if err := p.Admit(ctx, s); err != nil {
+		s.Close()
 		return nil, &session.LostError{Cause: fmt.Errorf("%w: %w", gone, err)}
 	}
 	s.Lose(gone)
 	// Another request may have adopted it first.
-	if s = p.Find(id); s == nil {
+	found := p.Find(id)
+	if found != s {
+		s.Close()
+	}
+	if found == nil {
 		return nil, session.ErrEnded
 	}
-	return s, nil
+	return found, nil
 }
 
-// Shared returns the session that serves every request which names none.
-func (p *Pool) Shared() *session.Session { return p.shared }
+var errUnused = errors.New("it has had no request yet")
+
+// Shared returns the session that serves every request to a package which names none.
+// In a pool of many packages it takes a slot, and ends when it is idle.
+func (p *Pool) Shared(ctx context.Context, request launch.Request) (s *session.Session, err error) {
+	var prepare *sync.Once
+	var refusal error
+	err = p.withTemplate(request, func(t *template) {
+		if t.info.NoServer {
+			refusal = vm.ErrNoServer
+		} else if t != p.only && (t.shared == nil || t.shared.Life().Err() != nil) {
+			t.shared, t.prepareShared = t.newSession(session.Shared, t.newID()), &sync.Once{}
+		}
+		s, prepare = t.shared, t.prepareShared
+	})
+	if err = cmp.Or(err, refusal); err != nil || prepare == nil {
+		return s, err
+	}
+	if err := p.Admit(ctx, s); err != nil {
+		prepare.Do(s.Close)
+		return nil, err
+	}
+	prepare.Do(func() { s.Lose(errUnused) })
+	return s, nil
+}
 
 // Find returns the session with an id, or nil.
 func (p *Pool) Find(id string) *session.Session {

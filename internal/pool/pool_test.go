@@ -14,6 +14,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
@@ -63,7 +64,7 @@ func TestSlotsGoToThoseWhoWaitedLongest(t *testing.T) {
 func TestASessionThatClosesInTheQueueTakesNoSlot(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		r.start()
-		s := r.NewSession(session.ByURL)
+		s := r.newSession()
 		s.Close()
 		if err := s.Start(t.Context()); !errors.Is(err, session.ErrEnded) || r.TryAdmit(s) || r.Status().Sessions != 0 {
 			t.Errorf("it got %v, in a pool of %+v", err, r.Status())
@@ -175,7 +176,9 @@ func TestAnIdleVMGivesWayUntilItHasWork(t *testing.T) {
 func TestOperatorsReachSessionsAndTheSharedVM(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		r.start()
-		p, shared := r.player(), &player{Session: r.Shared()}
+		common, err := r.Shared(t.Context(), launch.Request{})
+		check(t, err)
+		p, shared := r.player(), &player{Session: common}
 		r.step(shared, action{})
 		r.source.Crash(p.Describe().PID)
 		targets := r.Targets(control.Item{ID: "pool"})

@@ -11,6 +11,7 @@ import (
 	logtest "github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/machine/machinetest"
@@ -61,8 +62,13 @@ func (r *rig) start() {
 	check(r.t, r.Start(r.t.Context()))
 }
 
+func (r *rig) newSession() *session.Session {
+	s, _ := r.NewSession(session.ByURL, launch.Request{}) // the default package is always there
+	return s
+}
+
 func (r *rig) session() (*session.Session, error) {
-	s := r.NewSession(session.ByURL)
+	s := r.newSession()
 	err := s.Start(r.t.Context())
 	if err != nil {
 		s.Close()

@@ -34,7 +34,7 @@ func (p *Pool) Status() Status {
 	return Status{
 		Phase: p.phase, Environment: p.info.Environment, VMM: p.info.VMM, Emulated: p.info.Emulated,
 		Sessions: len(p.sessions), MaxSessions: p.limit, Queued: len(p.queue),
-		Size: p.config.Size, Standby: len(p.standby), Starting: p.starting, VMs: p.fleet.Len(), MemoryBytes: p.usedBytes,
+		Size: p.config.Size, Standby: len(p.standby), Starting: p.opening + p.restoring, VMs: p.fleet.Len(), MemoryBytes: p.usedBytes,
 	}
 }
 

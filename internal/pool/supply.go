@@ -4,6 +4,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"time"
@@ -12,32 +13,47 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
+var errUnwanted = errors.New("its package has not been asked for lately")
+
 // supply is the part of a pool that starts VMs and hands them over.
 type supply struct {
-	standby  []*instance.Instance
-	starting int
+	standby []*instance.Instance
+	// opening counts the first VMs of their templates that are starting, and restoring the others.
+	opening, restoring int
 	// waiters are the sessions that have a slot and wait for a VM.
-	waiters []chan delivery
-	// backingOff holds the standby back for a moment after a VM failed to start.
-	backingOff bool
+	waiters []*waiter
+	// recent has the templates of the last sessions, latest first. In a pool of many packages each stands for one standby VM.
+	recent []*template
+}
+
+type waiter struct {
+	*template
+	delivered chan delivery
 }
 
 type delivery struct {
 	vm  *instance.Instance
 	err error
+	// final says that the failure is the package's, so that another try would be no use.
+	final bool
 }
 
 // balance acts on any change to the slots, the waiters or the standby. The caller holds mu.
 func (p *Pool) balance() {
 	p.callQueue()
-	for len(p.waiters) > 0 && len(p.standby) > 0 {
-		p.deliver(delivery{vm: p.standby[0]})
-		p.standby = slices.Delete(p.standby, 0, 1)
-	}
-	if p.phase == Draining && len(p.sessions) == 0 {
+	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
+		at := slices.IndexFunc(p.standby, w.made)
+		if at >= 0 {
+			w.delivered <- delivery{vm: p.standby[at]}
+			p.standby = slices.Delete(p.standby, at, at+1)
+		}
+		return at >= 0
+	})
+	if p.phase == Draining && !p.hasEpisodes() {
 		select {
 		case <-p.emptied:
 		default:
@@ -47,142 +63,234 @@ func (p *Pool) balance() {
 	if p.phase == Starting || p.life.Err() != nil {
 		return
 	}
-	wanted := len(p.waiters)
-	if p.phase == Serving && !p.backingOff {
-		affordable := len(p.standby) + int(max(p.memory.Room(), 0)/p.typicalBytes)
-		wanted += min(p.config.Size, p.freeSlots(), affordable)
-	}
-	// More at once than there are CPUs would only make each one later.
-	for p.starting+len(p.standby) < wanted && p.starting < runtime.GOMAXPROCS(0) {
-		p.starting++
-		p.work.Go(p.startOne)
+	wanted := map[*template]int{}
+	for _, t := range p.demand() {
+		if wanted[t]++; t.starting+t.standingBy() < wanted[t] && t.canStart() {
+			p.work.Go(p.beginStart(t).run)
+		}
 	}
 }
 
-func (p *Pool) deliver(d delivery) {
-	p.waiters[0] <- d
-	p.waiters = slices.Delete(p.waiters, 0, 1)
+// hasEpisodes leaves out shared VMs, which no client ends.
+func (p *Pool) hasEpisodes() bool {
+	for _, s := range p.sessions {
+		if s.Kind != session.Shared {
+			return true
+		}
+	}
+	return false
 }
 
-func (p *Pool) startOne() {
-	i, err := p.fleet.Start(p.life, p.source.Next)
+// demand has a template for each VM that is wanted, the most urgent first.
+func (p *Pool) demand() (wanted []*template) {
+	for _, w := range p.waiters {
+		wanted = append(wanted, w.template)
+	}
+	if p.phase != Serving {
+		return wanted
+	}
+	affordable := len(p.standby) + int(max(p.memory.Room(), 0)/p.typicalBytes)
+	spare := min(p.config.Size, p.freeSlots(), affordable)
+	switch {
+	case p.only != nil && !p.only.backingOff:
+		return append(wanted, slices.Repeat([]*template{p.only}, spare)...)
+	case p.only != nil || len(wanted) > 0 || len(p.standby)+p.restoring >= spare:
+		return wanted // a guess at the next package must not hold up a session that has come
+	}
+	wanted = slices.DeleteFunc(slices.Clone(p.recent), func(t *template) bool { return !t.warm || t.backingOff })
+	return wanted[:min(spare, len(wanted))]
+}
+
+func (t *template) standingBy() (count int) {
+	for _, i := range t.standby {
+		if t.made(i) {
+			count++
+		}
+	}
+	return count
+}
+
+// canStart allows no more restores at once than there are CPUs, which would only make each one later.
+// A first VM may boot for minutes, so those are counted apart.
+func (t *template) canStart() bool {
+	if !t.warm {
+		return t.starting == 0 && t.opening < 4*runtime.GOMAXPROCS(0)
+	}
+	return t.restoring < runtime.GOMAXPROCS(0)
+}
+
+// launching is a VM on its way to a session or the standby.
+type launching struct {
+	*template
+	first bool
+}
+
+// beginStart counts a start, until its end is called. The caller of both holds mu.
+func (p *Pool) beginStart(t *template) launching {
+	s := launching{t, !t.warm}
+	s.count(1)
+	return s
+}
+
+func (s launching) end() {
+	s.count(-1)
+	s.balance()
+}
+
+func (s launching) count(change int) {
+	if s.starting += change; s.first {
+		s.opening += change
+	} else {
+		s.restoring += change
+	}
+}
+
+func (s launching) run() {
+	how := s.origin.Source.Next
+	if s.first {
+		how = s.origin.Source.First
+	}
+	i, err := s.start(s.life, how)
 	if err != nil {
-		p.startFailed(err)
+		s.fail(err)
 		return
 	}
-	if p.handOver(i) {
+	if s.handOver(i) {
 		return
 	}
-	if err := i.Warm(p.life); err != nil {
+	if err := i.Warm(s.life); err != nil {
 		i.Destroy()
-		p.startFailed(err)
+		s.fail(err)
 		return
 	}
-	p.addToStandby(i)
+	s.addToStandby(i)
+}
+
+// deliver answers the template's first waiter, if it has one. The caller holds mu.
+func (t *template) deliver(d delivery) bool {
+	at := slices.IndexFunc(t.waiters, func(w *waiter) bool { return w.template == t })
+	if at >= 0 {
+		t.waiters[at].delivered <- d
+		t.waiters = slices.Delete(t.waiters, at, at+1)
+	}
+	return at >= 0
 }
 
 // handOver gives a running VM to a session that waits, if one does.
-func (p *Pool) handOver(i *instance.Instance) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.waiters) == 0 {
+func (s launching) handOver(i *instance.Instance) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.warm = true; !s.deliver(delivery{vm: i}) {
 		return false
 	}
-	p.starting--
-	p.deliver(delivery{vm: i})
-	p.balance()
+	s.end()
 	return true
 }
 
 // addToStandby pauses a warm VM and keeps it, unless a session waits for it.
-func (p *Pool) addToStandby(i *instance.Instance) {
-	if p.handOver(i) {
+func (s launching) addToStandby(i *instance.Instance) {
+	if s.handOver(i) {
 		return
 	}
-	if err := i.StandBy(p.life); err != nil {
+	if err := i.StandBy(s.life); err != nil {
 		i.Destroy()
-		p.startFailed(err)
+		s.fail(err)
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.starting--
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if i.Machine.Life().Err() == nil {
-		p.standby = append(p.standby, i)
+		s.standby = append(s.standby, i)
 	}
-	p.balance()
+	s.end()
 }
 
-func (p *Pool) startFailed(err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.life.Err() == nil && !p.backingOff {
-		p.config.Log.Warnf("A VM did not start: %v", err)
+func (s launching) fail(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if log := s.config.Log; s.life.Err() == nil && !s.backingOff && s.only != nil {
+		log.Warnf("A VM did not start: %v", err)
+	} else if s.life.Err() == nil && !s.backingOff {
+		log.Warnf("A VM of %q did not start: %v", s.info.Request.Package, err)
 	}
-	p.Metrics.Fail(metrics.VMStart)
-	p.starting--
-	p.backingOff = true
-	if len(p.waiters) > 0 {
-		p.deliver(delivery{err: err})
+	s.Metrics.Fail(metrics.VMStart)
+	s.backingOff = true
+	s.recent = slices.DeleteFunc(s.recent, func(t *template) bool { return t == s.template })
+	// If a package does not open, all who wait for it are told.
+	for told := true; told; {
+		told = s.deliver(delivery{err: err, final: !s.warm}) && !s.warm
 	}
-	p.balance()
+	s.end()
 }
 
 // Take returns a running VM that nobody has used.
-func (p *Pool) Take(ctx context.Context) (*instance.Instance, error) {
+func (t *template) Take(ctx context.Context) (*instance.Instance, error) {
 	began := time.Now()
+	t.noteDemand()
 	for failed := false; ; {
-		i, err := p.await(ctx)
+		d := t.await(ctx)
 		// One start can fail by chance, and that should not cost a trainer its episode.
-		if err != nil && !failed && ctx.Err() == nil && p.life.Err() == nil {
+		if d.err != nil && !failed && !d.final && ctx.Err() == nil && t.life.Err() == nil {
 			failed = true
 			continue
-		} else if err != nil {
-			return nil, err
+		} else if d.err != nil {
+			return nil, d.err
 		}
 		// A VM that died while it stood by is no concern of the session's.
-		if err := i.Wake(ctx); err != nil {
-			i.Destroy()
+		if err := d.vm.Wake(ctx); err != nil {
+			d.vm.Destroy()
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)
 			}
 			continue
 		}
-		p.Metrics.TimeToVM.Observe(time.Since(began).Seconds())
-		return i, nil
+		t.Metrics.TimeToVM.Observe(time.Since(began).Seconds())
+		return d.vm, nil
 	}
 }
 
-func (p *Pool) await(ctx context.Context) (*instance.Instance, error) {
-	waiter := make(chan delivery, 1)
-	p.mu.Lock()
-	p.waiters = append(p.waiters, waiter)
-	p.balance()
-	p.mu.Unlock()
+func (t *template) noteDemand() {
+	t.mu.Lock()
+	t.taken, t.lastTaken = t.taken+1, time.Now()
+	if t.only == nil {
+		t.recent = slices.Insert(t.recent, 0, t)[:min(len(t.recent)+1, t.config.Size)]
+	}
+	needsRoom := t != t.only && t.standingBy() == 0
+	t.mu.Unlock()
+	if needsRoom {
+		t.trimStandby()
+	}
+}
+
+func (t *template) await(ctx context.Context) delivery {
+	w := &waiter{t, make(chan delivery, 1)}
+	t.mu.Lock()
+	t.waiters = append(t.waiters, w)
+	t.balance()
+	t.mu.Unlock()
 	select {
-	case d := <-waiter:
-		return d.vm, d.err
+	case d := <-w.delivered:
+		return d
 	case <-ctx.Done():
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if at := slices.Index(p.waiters, waiter); at >= 0 {
-		p.waiters = slices.Delete(p.waiters, at, at+1)
-		return nil, context.Cause(ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if at := slices.Index(t.waiters, w); at >= 0 {
+		t.waiters = slices.Delete(t.waiters, at, at+1)
+		return delivery{err: context.Cause(ctx)}
 	}
-	d := <-waiter
-	return d.vm, d.err
+	return <-w.delivered
 }
 
 // Clone starts a VM from the capture in dir, for a session that has a slot.
-func (p *Pool) Clone(ctx context.Context, dir string, reseed bool) (*instance.Instance, error) {
-	p.trimStandby()
+func (t *template) Clone(ctx context.Context, dir string, reseed bool) (*instance.Instance, error) {
+	t.trimStandby()
 	scope := agent.ReseedNone
 	if reseed {
 		scope = agent.ReseedAll
 	}
-	return p.fleet.Start(ctx, func(ctx context.Context, output vm.Output) (machine.Machine, error) {
-		return p.source.Restore(ctx, dir, scope, output)
+	return t.start(ctx, func(ctx context.Context, output vm.Output) (machine.Machine, error) {
+		return t.origin.Source.Restore(ctx, dir, scope, output)
 	})
 }
 
@@ -199,9 +307,10 @@ func (p *Pool) trimStandby() {
 }
 
 // forget takes a VM that has ended out of the standby.
-func (p *Pool) forget(ended *instance.Instance) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.standby = slices.DeleteFunc(p.standby, func(i *instance.Instance) bool { return i == ended })
-	p.balance()
+func (t *template) forget(ended *instance.Instance) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.vms--
+	t.standby = slices.DeleteFunc(t.standby, func(i *instance.Instance) bool { return i == ended })
+	t.balance()
 }

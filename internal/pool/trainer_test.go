@@ -315,7 +315,7 @@ func (t *trainer) checkpoint(e *episode) error {
 	if err != nil {
 		return err
 	}
-	s := t.NewSession(session.ByURL)
+	s := t.newSession()
 	if err = s.Resume(ctx, saved.ID, true); err != nil {
 		s.Close()
 	} else {

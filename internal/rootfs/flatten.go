@@ -9,6 +9,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"path"
+	"slices"
 )
 
 // Layer is one layer of an image.
@@ -25,7 +28,7 @@ type Layer struct {
 // scan reads the layers' headers, lowest layer first.
 func scan(ctx context.Context, layers []Layer) (*tree, error) {
 	t, used := newTree(), budget{}
-	err := eachEntry(ctx, layers, false, func(header *tar.Header, from origin, _ io.Reader) error {
+	err := eachEntry(ctx, layers, nil, func(header *tar.Header, from origin, _ io.Reader) error {
 		if err := checkName(header); err != nil {
 			return err
 		}
@@ -40,25 +43,35 @@ func scan(ctx context.Context, layers []Layer) (*tree, error) {
 	return t, err
 }
 
-// flatten writes the tree as one tar in which each name appears once: folders
-// first, then files in the order that the layers hold them, so that the layers
-// are read straight through.
-func flatten(ctx context.Context, t *tree, layers []Layer, found programs, to io.Writer) error {
+// flatten writes what the layers from first up make of the tree below, as one tar in which each name
+// appears once: folders first, then files in the order that the layers hold them, so that the layers
+// are read straight through. What they remove becomes an overlay's whiteout.
+func flatten(ctx context.Context, t, below *tree, first int32, layers []Layer, found programs, to io.Writer) error {
 	out := tar.NewWriter(to)
-	names := map[origin][]string{}
+	names, needed := map[origin][]string{}, make([]bool, len(layers))
 	err := t.root.walk("/", func(name string, n *node) error {
-		if n.dir == nil {
-			names[n.origin] = append(names[n.origin], name)
+		switch {
+		case n.layer < first && n != t.root:
+			return nil
+		case n.dir == nil:
+			names[n.origin], needed[n.origin.layer] = append(names[n.origin], name), true
 			return nil
 		}
-		return out.WriteHeader(Header(name, n.dir.header))
+		if err := out.WriteHeader(Header(name, n.dir.header)); err != nil {
+			return err
+		}
+		return writeWhiteouts(out, name, n, below.find(name))
 	})
 	if err != nil {
 		return err
 	}
+	// A layer that only removes is read for its digest.
+	for i := first; int(i) < len(layers); i++ {
+		needed[i] = true
+	}
 
 	buffer := make([]byte, 256<<10)
-	err = eachEntry(ctx, layers, true, func(header *tar.Header, from origin, content io.Reader) error {
+	err = eachEntry(ctx, layers, needed, func(header *tar.Header, from origin, content io.Reader) error {
 		links := names[from]
 		if len(links) == 0 {
 			return nil
@@ -83,11 +96,29 @@ func flatten(ctx context.Context, t *tree, layers []Layer, found programs, to io
 	return out.Close()
 }
 
+func writeWhiteouts(out *tar.Writer, dir string, now, before *node) error {
+	if before == nil || before.dir == nil {
+		return nil
+	}
+	for _, base := range slices.Sorted(maps.Keys(before.dir.children)) {
+		if now.dir.children[base] == nil {
+			if err := out.WriteHeader(Header(path.Join(dir, base), &tar.Header{Typeflag: tar.TypeChar})); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 type entryFunc func(header *tar.Header, from origin, content io.Reader) error
 
-func eachEntry(ctx context.Context, layers []Layer, verify bool, visit entryFunc) error {
+// eachEntry reads and verifies the layers that are chosen, or else only the headers of all.
+func eachEntry(ctx context.Context, layers []Layer, chosen []bool, visit entryFunc) error {
 	for i, layer := range layers {
-		switch err := eachEntryOf(ctx, layer, int32(i), verify && layer.Digest != "", visit); {
+		if chosen != nil && !chosen[i] {
+			continue
+		}
+		switch err := eachEntryOf(ctx, layer, int32(i), chosen != nil && layer.Digest != "", visit); {
 		case errors.Is(err, io.ErrUnexpectedEOF):
 			return fmt.Errorf("layer %d is cut short; copy or save the image again", i+1)
 		case err != nil:

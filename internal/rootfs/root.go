@@ -3,6 +3,7 @@ package rootfs
 import (
 	"bufio"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"os"
@@ -15,7 +16,7 @@ import (
 )
 
 // Revision rises whenever the same layers would give a different disk.
-const Revision = 4
+const Revision = 3
 
 // maxRootSize is the limit on a root disk. tar2ext4 stops at 16 GB unless told.
 const maxRootSize = 1 << 40
@@ -35,13 +36,50 @@ type Contents struct {
 // WriteRoot stacks layers, lowest first, into a new read-only ext4 disk at
 // file. The same layers always give the same bytes.
 func WriteRoot(ctx context.Context, file string, layers []Layer) (Contents, error) {
+	return writeLayers(ctx, file, layers, 0)
+}
+
+// WriteLayers makes a disk of the layers from first up, for an overlay to stack on disks of those below.
+// The contents are those of the whole stack, but only this disk's programs are counted.
+func WriteLayers(ctx context.Context, file string, layers []Layer, first int) (Contents, error) {
+	contents, err := writeLayers(ctx, file, layers, first)
+	if err != nil {
+		return contents, err
+	}
+	// An overlay gives its files one device only if it can tell its disks apart.
+	id := sha256.New()
+	for _, layer := range layers {
+		id.Write([]byte(layer.Digest))
+	}
+	disk, err := os.OpenFile(file, os.O_WRONLY, 0)
+	if err != nil {
+		return contents, err
+	}
+	_, err = disk.WriteAt(id.Sum(nil)[:uuidSize], uuidField)
+	return contents, errors.Join(err, disk.Close())
+}
+
+func writeLayers(ctx context.Context, file string, layers []Layer, first int) (Contents, error) {
+	below, err := scan(ctx, layers[:first])
+	if err != nil {
+		return Contents{}, err
+	}
 	t, err := scan(ctx, layers)
 	if err != nil {
 		return Contents{}, err
 	}
 	found := programs{}
-	err = WriteTar(file, func(to io.Writer) error { return flatten(ctx, t, layers, found, to) })
+	err = WriteTar(file, func(to io.Writer) error { return flatten(ctx, t, below, int32(first), layers, found, to) })
 	return survey(t, found), err
+}
+
+// Survey returns the contents of a stack of layers, but for its programs.
+func Survey(ctx context.Context, layers []Layer) (Contents, error) {
+	t, err := scan(ctx, layers)
+	if err != nil {
+		return Contents{}, err
+	}
+	return survey(t, nil), nil
 }
 
 // WriteTar makes a new read-only ext4 disk at file, of the tar that write gives.

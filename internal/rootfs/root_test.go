@@ -14,6 +14,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,6 +22,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"golang.org/x/sys/unix"
 )
 
@@ -132,11 +134,20 @@ func (f *entry) describe(links int) string {
 
 // readMounted has the kernel read the disk, as it does in a guest.
 func readMounted(t *testing.T, disk string) map[string]string {
-	root, found := t.TempDir(), map[string]string{}
-	if output, err := exec.Command("mount", "-o", "loop,ro", disk, root).CombinedOutput(); err != nil {
+	return readTree(t, mounted(t, "-o", "loop,ro", disk))
+}
+
+func mounted(t *testing.T, args ...string) (dir string) {
+	dir = t.TempDir()
+	if output, err := exec.Command("mount", append(args, dir)...).CombinedOutput(); err != nil {
 		t.Skipf("reading the disk needs root and a loop device: %s", output)
 	}
-	defer syscall.Unmount(root, 0) //nolint:errcheck // TempDir fails if it is still mounted
+	t.Cleanup(func() { _ = syscall.Unmount(dir, 0) }) // TempDir fails if it is still mounted
+	return dir
+}
+
+func readTree(t *testing.T, root string) map[string]string {
+	found := map[string]string{}
 	err := filepath.Walk(root, func(name string, info os.FileInfo, err error) error {
 		if err != nil || name == root || name == root+"/lost+found" {
 			return err
@@ -197,6 +208,36 @@ func TestRandomLayersGiveTheFilesOfTheirModel(t *testing.T) {
 			}
 			if diff := cmp.Diff(want, readMounted(t, disk)); diff != "" {
 				t.Errorf("(-model +disk):\n%.3000s", diff)
+			}
+		})
+	}
+}
+
+func TestDisksOfLayersStackToTheFilesOfTheWhole(t *testing.T) {
+	// A link to a file of a lower disk is a copy, as it is in Docker's overlay.
+	withoutLinks := func(text string) string { return regexp.MustCompile(` links=\d+`).ReplaceAllString(text, "") }
+	for seed := range uint64(20) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := &stack{Rand: rand.New(rand.NewPCG(seed, 1)), model: map[string]*entry{}}
+			var layers []Layer
+			var dirs []string
+			for range 2 + s.IntN(3) {
+				first, disk := len(layers), filepath.Join(t.TempDir(), "layer.ext4")
+				for range 1 + s.IntN(2) {
+					layers = append(layers, s.layer(t))
+				}
+				if _, err := WriteLayers(t.Context(), disk, layers, first); err != nil {
+					t.Fatal(err)
+				}
+				wantSound(t, disk)
+				dirs = slices.Insert(dirs, 0, mounted(t, "-o", "loop,ro", disk))
+			}
+			want, got := map[string]string{}, readTree(t, mounted(t, "-t", "overlay", "-o", "lowerdir="+strings.Join(dirs, ":"), "overlay"))
+			for name, f := range s.model {
+				want[name] = f.describe(0)
+			}
+			if diff := cmp.Diff(want, got, cmpopts.AcyclicTransformer("", withoutLinks)); diff != "" {
+				t.Errorf("(-model +disks):\n%.3000s", diff)
 			}
 		})
 	}

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/docker"
@@ -41,7 +40,7 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 	switch {
 	case err == nil:
 		t.Launch.Package = pkg.Dir
-		return passed("built and converted, with a root disk of %d MiB", pkg.Metadata.Files[bundle.RootfsFile].Size>>20)
+		return passed("built and converted, with a root disk of %d MiB", pkg.Metadata.DiskBytes()>>20)
 	case errors.Is(context.Cause(ctx), late):
 		return failed("Find the step that hangs with --verbose, or raise --build-timeout.", "%v", late)
 	case errors.Is(err, convert.ErrNothingToBuild):

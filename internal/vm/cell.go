@@ -37,6 +37,8 @@ var cgroups = sync.OnceValues(func() (*cgroup.Parent, error) {
 	return parent, err
 })
 
+var warnOfNoLimits sync.Once
+
 // cell is what a VMM is given of the host: a folder, a network, a user and limits.
 type cell struct {
 	// base holds dir, in which the VMM runs.
@@ -77,7 +79,7 @@ func (c *cell) open(t *Template, toSave bool) (err error) {
 		c.group, err = parent.New(limits)
 	}
 	if err != nil {
-		t.unbounded.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "openenvvm doctor"`, err) })
+		warnOfNoLimits.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "openenvvm doctor"`, err) })
 	}
 	return c.own("")
 }

@@ -4,6 +4,7 @@ package vm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -19,41 +20,71 @@ import (
 // needs hard links to them, so the cache gets a copy of the root disk: a link to
 // the package's own would change it, and may not cross file systems.
 func (t *Template) findDisks(ctx context.Context) (err error) {
-	t.disks = map[string]string{vmm.RootFile: t.path(bundle.RootfsFile)}
+	t.disks = map[string]string{}
 	for i, disk := range t.config.Volumes {
 		t.disks[vmm.VolumeFile(i)] = disk.Path()
 	}
-	if t.config.VMM.Jail().Root == "" {
-		return nil
-	}
-	t.staged, err = snapshot.Open(ctx, "disk-"+t.config.Bundle.Metadata.Files[bundle.RootfsFile].SHA256[:32], snapshot.Builder{
-		Label:   t.config.Bundle.Metadata.EnvName,
-		Waiting: func() { t.config.Log.Info("Waiting for another process, which is copying the root disk") },
-		Build: func(dir string) error {
-			return sparse.Copy(filepath.Join(dir, vmm.RootFile), t.path(bundle.RootfsFile))
-		},
-	})
-	if err != nil {
-		return fmt.Errorf("copying the root disk for the jail: %w", err)
-	}
-	t.disks[vmm.RootFile] = filepath.Join(t.staged.Dir, vmm.RootFile)
-	for _, path := range t.disks {
-		if err := share(path, false); err != nil {
-			return err
+	var path string
+	names := t.config.Bundle.Metadata.Disks()
+	for i, slot := range t.imageSlots() {
+		// A slot that is left over gets the last disk again, and the guest does not look at it.
+		if i < len(names) {
+			if path, err = t.stage(ctx, names[i]); err != nil {
+				return err
+			}
 		}
+		t.disks[slot] = path
 	}
-	return nil
+	return t.shareDisks(t.disks)
 }
 
-// FreeDisk returns the bytes that are free in the cache, and false if that is not known.
-func (t *Template) FreeDisk() (bytes int64, known bool) {
+// imageSlots returns the names of the image's disks in a VM's folder, lowest first.
+func (t *Template) imageSlots() []string {
+	count := len(t.config.Bundle.Metadata.Disks())
+	if t.config.Process.NoServer {
+		count = bundle.MaxLayers // every package must fit the same blank snapshot
+	}
+	slots := []string{vmm.RootFile}
+	for i := 1; i < count; i++ {
+		slots = append(slots, vmm.LayerFile(i))
+	}
+	return slots
+}
+
+func (t *Template) stage(ctx context.Context, name string) (path string, err error) {
+	if t.config.VMM.Jail().Root == "" {
+		return t.path(name), nil
+	}
+	staged, err := snapshot.Open(ctx, "disk-"+t.config.Bundle.Metadata.Files[name].SHA256[:32], snapshot.Builder{
+		Label:   t.config.Bundle.Metadata.EnvName,
+		Waiting: func() { t.config.Log.Debug("Waiting for the root disk, which is being copied for another VM") },
+		Build:   func(dir string) error { return sparse.Copy(filepath.Join(dir, vmm.RootFile), t.path(name)) },
+	})
+	if err != nil {
+		return "", fmt.Errorf("copying the root disk for the jail: %w", err)
+	}
+	t.staged = append(t.staged, staged)
+	return filepath.Join(staged.Dir, vmm.RootFile), nil
+}
+
+func (t *Template) shareDisks(disks map[string]string) (err error) {
+	for _, path := range disks {
+		if t.config.VMM.Jail().Root != "" {
+			err = errors.Join(err, share(path, false))
+		}
+	}
+	return err
+}
+
+// FreeDisk returns the bytes that are free in a folder of the cache, and false if that is not known.
+func FreeDisk(dir string) (bytes int64, known bool) {
 	var disk unix.Statfs_t
-	err := unix.Statfs(t.work.Path, &disk)
+	err := unix.Statfs(dir, &disk)
 	return int64(disk.Bavail) * disk.Bsize, err == nil && disk.Blocks > 0
 }
 
 func (t *Template) checkRoom(needed int64) error {
-	if free, known := t.FreeDisk(); known && free < needed {
+	if free, known := FreeDisk(t.work.Path); known && free < needed {
 		return fmt.Errorf("this needs %d MiB in the cache, which has %d: %w", needed>>20, free>>20, unix.ENOSPC)
 	}
 	return nil

@@ -25,7 +25,7 @@ import (
 type Fit map[string]string
 
 const (
-	vmmPart = "the VMM"
+	vmmPart, packagePart, optionsPart = "the VMM", "the package", "the options"
 	// These two are versions. Every release runs the guests of all earlier ones.
 	protocolPart = "the agent's protocol"
 	hardwarePart = "the virtual hardware"
@@ -72,9 +72,9 @@ func (t *Template) Fit() (Fit, error) {
 		hardwarePart:        strconv.Itoa(vmm.Hardware),
 		"the host's CPU":    cache.Key(identity.CPU()),
 		"the host's kernel": cache.Key(host.Release, host.Version),
-		"the package":       cache.Key(c.Bundle.Metadata.Files, c.Bundle.Machine),
+		packagePart:         cache.Key(c.Bundle.Metadata.Files, c.Bundle.Machine),
 		"the volumes":       cache.Key(volumes),
-		"the options":       cache.Key(t.spec(), c.Egress, c.DiskSize),
+		optionsPart:         cache.Key(t.spec(), c.Egress, c.DiskSize),
 	}, nil
 }
 

@@ -19,7 +19,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 	if err != nil {
 		return nil, began, err
 	}
-	v, err = t.start(ctx, saved, false, func(ctx context.Context, v *VM, config vmm.Config) error {
+	v, err = t.start(ctx, saved, t.disks, false, func(ctx context.Context, v *VM, config vmm.Config) error {
 		if err := v.inherit(dir, saved); err != nil {
 			return err
 		}

@@ -68,7 +68,7 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 	if err != nil {
 		return nil, err
 	}
-	return t.start(ctx, saved, false, func(ctx context.Context, v *VM, config vmm.Config) error {
+	return t.start(ctx, saved, t.disks, false, func(ctx context.Context, v *VM, config vmm.Config) error {
 		if err := v.inherit(dir, saved); err != nil {
 			return err
 		}

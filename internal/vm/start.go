@@ -63,8 +63,12 @@ func (t *Template) TimeKernel(ctx context.Context, dir string) (time.Duration, e
 }
 
 func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
-	return t.start(ctx, savedGuest{versions: currentVersions, Token: rand.Text()}, toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
-		boot := agent.Boot{Spec: t.spec(), Token: v.token, Entropy: make([]byte, agent.EntropySize), Time: time.Now()}
+	return t.bootAs(ctx, agent.Boot{Spec: t.spec()}, t.disks, kernelPath, modulesPath, toSave, output)
+}
+
+func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string]string, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
+	return t.start(ctx, savedGuest{versions: currentVersions, Token: rand.Text()}, disks, toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
+		boot.Token, boot.Entropy, boot.Time = v.token, make([]byte, agent.EntropySize), time.Now()
 		rand.Read(boot.Entropy)
 		err := errors.Join(
 			sparse.Copy(v.path(vmm.KernelFile), kernelPath),
@@ -110,7 +114,7 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 }
 
 // start makes a VM's cell, and has begin bring the guest up.
-func (t *Template) start(ctx context.Context, guest savedGuest, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
+func (t *Template) start(ctx context.Context, guest savedGuest, disks map[string]string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
 	v := &VM{template: t, token: guest.Token, versions: guest.versions, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())
 	v.throttle = newThrottle(v.life)
@@ -122,7 +126,7 @@ func (t *Template) start(ctx context.Context, guest savedGuest, toSave bool, beg
 	if err := v.open(t, toSave); err != nil {
 		return nil, err
 	}
-	for name, source := range t.disks {
+	for name, source := range disks {
 		if err := v.provide(name, source); err != nil {
 			return nil, err
 		}
@@ -131,7 +135,8 @@ func (t *Template) start(ctx context.Context, guest savedGuest, toSave bool, beg
 	ctx, cancel := v.WhileAlive(ctx)
 	defer cancel()
 	err = begin(ctx, v, vmm.Config{
-		Machine: t.config.Bundle.Machine, Hardware: v.versions.Hardware, Dir: v.dir, Volumes: len(t.config.Volumes), ToSave: toSave, User: v.user,
+		Machine: t.config.Bundle.Machine, Hardware: v.versions.Hardware, Dir: v.dir, Volumes: len(t.config.Volumes), UpperLayers: len(t.imageSlots()) - 1,
+		ToSave: toSave, User: v.user,
 		Start: v.start, OpenTap: v.namespace.OpenTap, DiskFailed: v.diskFailed, Warn: t.warnOnce, Console: v.throttle.to(v.console),
 	})
 	if err != nil && v.life.Err() != nil {

@@ -50,12 +50,10 @@ type Template struct {
 	work  *workdir.Dir
 	// disks has the path of each disk that the VMs share, by its name in their folders.
 	disks  map[string]string
-	staged *snapshot.Snapshot
+	staged []*snapshot.Snapshot
 
 	// kernelUnfit says that the kernel of a package of format 1.0 did not boot.
 	kernelUnfit atomic.Bool
-
-	unbounded sync.Once
 
 	mu     sync.Mutex
 	warned map[string]bool
@@ -72,17 +70,22 @@ func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	if t.files, err = pkg.OpenVerified(ctx); err != nil {
 		return nil, err
 	}
-	dir, err := cache.Dir(cachePart)
-	if err == nil {
-		t.work, err = workdir.New(dir, workPrefix)
-	}
-	if err == nil {
+	if t.work, err = NewDir(); err == nil {
 		err = t.findDisks(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
+}
+
+// NewDir makes a folder among those of running VMs. The caller removes it.
+func NewDir() (*workdir.Dir, error) {
+	dir, err := cache.Dir(cachePart)
+	if err != nil {
+		return nil, err
+	}
+	return workdir.New(dir, workPrefix)
 }
 
 // Sweep removes the folders of processes that have died.
@@ -99,8 +102,8 @@ func (t *Template) Close() (err error) {
 	for _, file := range t.files {
 		err = errors.Join(err, file.Close())
 	}
-	if t.staged != nil {
-		err = errors.Join(err, t.staged.Close())
+	for _, disk := range t.staged {
+		err = errors.Join(err, disk.Close())
 	}
 	if t.work != nil {
 		err = errors.Join(err, t.work.Remove())
@@ -139,7 +142,7 @@ func (t *Template) path(name string) string {
 func (t *Template) spec() agent.Spec {
 	c := t.config
 	spec := agent.Spec{
-		Process: c.Process,
+		Process: c.Process, UpperLayers: len(c.Bundle.Metadata.Disks()) - 1,
 		Address: c.Link.Guest, Gateway: c.Link.Gateway, GatewayMAC: network.GatewayMAC, Offline: c.Egress.Offline(),
 	}
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)

@@ -98,7 +98,18 @@ func (v *VM) Server() netip.AddrPort { return v.server }
 func (v *VM) SetServer(address netip.AddrPort) { v.server = address }
 
 // Dial connects to the guest's server.
-func (v *VM) Dial(ctx context.Context) (net.Conn, error) { return v.DialAddress(ctx, v.server) }
+func (v *VM) Dial(ctx context.Context) (net.Conn, error) {
+	if v.template.config.Process.NoServer {
+		return nil, ErrNoServer
+	}
+	return v.DialAddress(ctx, v.server)
+}
+
+// ErrNoServer refuses a connection to a guest that only runs commands.
+var ErrNoServer = errors.New("this package has no server; run commands in it with exec")
+
+// ErrOldAgent refuses a task that the agent in a guest is too old for.
+var ErrOldAgent = errors.New("this episode was saved by an earlier release, whose agent takes no time-outs, files or long commands")
 
 // DialAddress connects to one of the guest's listeners: directly where it can,
 // which saves a hop, and through the agent for one on the guest's loopback.
@@ -121,10 +132,16 @@ func (v *VM) DialAddress(ctx context.Context, address netip.AddrPort) (net.Conn,
 
 // Open starts a task in the guest. The caller closes the connection, which carries the task's frames.
 func (v *VM) Open(ctx context.Context, task agent.Task) (net.Conn, error) {
+	if task.Protocol() > v.versions.Protocol {
+		return nil, ErrOldAgent
+	}
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
 	conn, err := v.namespace.Dial(ctx, agent.Port)
 	if err != nil {
 		return nil, err
 	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if err := agent.Begin(conn, v.token, task); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}

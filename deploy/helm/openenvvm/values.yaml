@@ -1,6 +1,8 @@
 # The package, as "openenvvm push" printed it: oci:REGISTRY/NAME@sha256:DIGEST.
 # With a tag, pods that start at different times may serve different packages.
 package: ""
+# More packages for the same pool, each served under its own name. Every pod pulls them all.
+packages: []
 replicas: 2
 
 image:

@@ -54,11 +54,11 @@ func Describe(what string, done, total int64) string {
 func IsPackage(target string) bool {
 	_, diskErr := os.Lstat(filepath.Join(target, bundle.RootfsFile))
 	_, kernelErr := os.Lstat(filepath.Join(target, bundle.KernelFile))
-	return diskErr == nil || kernelErr == nil || isReference(target)
+	return diskErr == nil || kernelErr == nil || IsReference(target)
 }
 
-// isReference leaves a folder that exists a folder.
-func isReference(target string) bool {
+// IsReference reports whether a target is in a registry. A folder that exists is always a folder.
+func IsReference(target string) bool {
 	_, err := os.Lstat(target)
 	return err != nil && strings.HasPrefix(target, Scheme)
 }

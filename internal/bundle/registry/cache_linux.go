@@ -13,7 +13,7 @@ import (
 // Open reads the package in a folder, or that of an oci:REF, which is kept in the cache
 // until release. A tag is looked up each time; a digest that is cached needs no registry.
 func Open(ctx context.Context, target string, progress Progress) (_ *bundle.Bundle, release func(), err error) {
-	if !isReference(target) {
+	if !IsReference(target) {
 		pkg, err := bundle.Open(target)
 		return pkg, func() {}, err
 	}
@@ -37,7 +37,11 @@ func Open(ctx context.Context, target string, progress Progress) (_ *bundle.Bund
 					return err
 				}
 			}
-			return a.download(ctx, dir)
+			others, err := snapshot.Root()
+			if err != nil {
+				return err
+			}
+			return a.download(ctx, dir, others)
 		},
 	})
 	if err != nil {

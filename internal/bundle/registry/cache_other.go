@@ -11,7 +11,7 @@ import (
 
 // Open reads the package in a folder. The cache of packages is Linux's alone.
 func Open(_ context.Context, target string, _ Progress) (_ *bundle.Bundle, release func(), err error) {
-	if isReference(target) {
+	if IsReference(target) {
 		return nil, nil, errors.New(`on this system, fetch the package first with "openenvvm pull"`)
 	}
 	pkg, err := bundle.Open(target)

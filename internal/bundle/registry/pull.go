@@ -2,11 +2,13 @@ package registry
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -15,6 +17,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/store/blob"
+	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
 // A package in a registry.
@@ -38,7 +41,7 @@ func Pull(ctx context.Context, reference, output string, force bool, progress Pr
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	a, err := find(ctx, ref, progress)
 	if err == nil {
-		err = a.download(ctx, draft.Path(""))
+		err = a.download(ctx, draft.Path(""), filepath.Dir(draft.Output()))
 	}
 	if err != nil {
 		return "", err
@@ -63,11 +66,23 @@ func find(ctx context.Context, ref name.Reference, progress Progress) (*artifact
 }
 
 // download writes the files into dir, and checks that they make a package.
-// Their blobs stay in the cache until then, so that another try resumes.
-func (a *artifact) download(ctx context.Context, dir string) error {
-	for _, f := range a.files {
+// Their blobs stay in the cache until then, so that another try resumes. A package
+// with layers links the files that it has in common with those in the folder siblings.
+func (a *artifact) download(ctx context.Context, dir, siblings string) error {
+	var linked map[string]bool
+	// Push puts the metadata last.
+	for _, f := range slices.Backward(a.files) {
+		if linked[f.name] {
+			continue
+		}
 		if err := a.fetch(ctx, f, filepath.Join(dir, f.name)); err != nil {
 			return fmt.Errorf("pulling %s of %s: %w", f.name, a.ref, err)
+		}
+		if f.name == bundle.MetadataFile && len(linked) == 0 {
+			var meta bundle.Metadata
+			if text, _ := textfile.Read(filepath.Join(dir, f.name)); json.Unmarshal(text, &meta) == nil && len(meta.Layers) > 0 {
+				linked = bundle.LinkFromSiblings(ctx, siblings, dir, meta.Files)
+			}
 		}
 	}
 	for _, f := range a.files {
@@ -103,7 +118,7 @@ func (a *artifact) fetch(ctx context.Context, f file, path string) (err error) {
 		return err
 	}
 	defer decoder.Close()
-	out, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o644)
+	out, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err
 	}

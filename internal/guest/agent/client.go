@@ -202,3 +202,17 @@ func Dial(ctx context.Context, conn net.Conn, token string, address netip.AddrPo
 	}
 	return newReply(kind, payload).err
 }
+
+// Start gives a blank guest its image, over conn, and returns once its command has been started.
+func Start(ctx context.Context, conn net.Conn, token string, spec Spec) error {
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	text, _ := json.Marshal(spec) // plain data cannot fail
+	if _, err := conn.Write(append(AppendFrame(nil, KindStart, []byte(token)), text...)); err != nil {
+		return err
+	}
+	kind, payload, err := ReadFrame(conn)
+	if err != nil {
+		return err
+	}
+	return newReply(kind, payload).err
+}

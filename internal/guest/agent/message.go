@@ -14,7 +14,7 @@ const MaxFrame = 64 << 10
 // Kind says what a frame holds.
 type Kind byte
 
-// The first frame on a connection is the host's KindHello, KindDial or KindTask, which
+// The first frame on a connection is the host's KindHello, KindDial, KindTask or KindStart, which
 // start with the token. Each request gets one KindReply or KindFailure, in
 // order. Output and the exit come between them at any time.
 //
@@ -38,6 +38,7 @@ const (
 	KindTask   // token and a Task
 	KindStdin  // empty at the end of the input
 	KindResize // a Size
+	KindStart  // token; a Spec follows the frame, for a guest that is blank
 )
 
 // Scope says which of Python's generators a refresh reseeds. The kernel's and OpenSSL's always are.
@@ -77,6 +78,9 @@ type Exit struct {
 	OutOfMemory bool
 	// Failure says why the command could not be started.
 	Failure string
+	// Invalid says that the failure is the request's fault, and Missing that it names no file that exists.
+	Invalid, Missing bool `json:",omitempty"`
+	TimedOut         bool `json:",omitempty"`
 }
 
 // WriteFrame sends one frame in one write.
@@ -108,7 +112,7 @@ func ReadFrame(r io.Reader) (Kind, []byte, error) {
 }
 
 // Encode returns the payload for a message.
-func Encode[T Status | Usage | Exit | Task | Size](message T) []byte {
+func Encode[T Status | Usage | Exit | Task | Size | Content](message T) []byte {
 	payload, _ := json.Marshal(message) // plain data cannot fail
 	return payload
 }

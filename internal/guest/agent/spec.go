@@ -9,7 +9,9 @@ import (
 
 // Protocol is the version of the frames and what they mean. A checkpoint's guest keeps the agent that it was
 // booted with, so a change raises this, and the host goes on speaking every earlier version to those guests.
-const Protocol = 1
+//
+// Version 2 adds KindStart, and a task's Timeout, File and Length.
+const Protocol = 2
 
 const (
 	// Port is where the agent listens. RFC 4727 keeps it for experiments, so
@@ -52,6 +54,8 @@ type Spec struct {
 	PythonLibs []string
 	// Mounts are where the volumes go, in the order of their disks.
 	Mounts []string
+	// UpperLayers is how many disks are stacked on the root disk.
+	UpperLayers int `json:",omitempty"`
 	// Legacy says that the command is the /init.sh of a package of format 1.0,
 	// which mounts /sys and configures eth0 itself, and may stop if it cannot.
 	Legacy bool
@@ -67,6 +71,8 @@ type Process struct {
 	StopSignal string
 	// NoInit makes the command PID 1 of its namespace.
 	NoInit bool `json:",omitempty"`
+	// NoServer has the guest outlast its command, which may be empty.
+	NoServer bool `json:",omitempty"`
 }
 
 // Boot is a Spec and what differs from one boot of it to the next.
@@ -76,4 +82,6 @@ type Boot struct {
 	Token   string
 	Entropy []byte
 	Time    time.Time
+	// Blank has the guest wait for its image, whose Spec comes with KindStart.
+	Blank bool
 }

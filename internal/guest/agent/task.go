@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 )
 
 // Task is work that an operator has a guest do, on a connection of its own. The
@@ -16,23 +17,94 @@ type Task struct {
 	User, WorkingDir string
 	// Terminal, if not nil, gives the command a terminal of that size.
 	Terminal *Size
+	// Timeout, if not zero, is when the command's process group is killed.
+	Timeout time.Duration `json:",omitempty"`
 
 	// Read, in place of a command, names files to be written to the output as a tar.
 	Read string
 	// Write, in place of a command, names where the tar in the input is to be unpacked.
 	Write string
+	// File, in place of a command, moves one file's bytes, or what a folder holds.
+	File *File `json:",omitempty"`
+
+	// Length stands alone, for a task that is too long for a frame. So many bytes of JSON follow the frame.
+	Length int `json:",omitempty"`
+}
+
+// File is a path in the guest, from the image's working folder. To get it, the guest
+// sends a KindReply with a [Content] before any output.
+type File struct {
+	Path string
+	// Put writes the input there. It is a tar if Folder is set, and then Replace first empties the folder.
+	Put, Folder, Replace bool
+	// Mode, if nil, is that of the file that is replaced, or else 0644.
+	Mode *uint32
+}
+
+// Content says what follows: a file's bytes, or a folder as a tar.
+type Content struct {
+	Folder bool
+	Mode   uint32
 }
 
 // Size is that of a terminal.
 type Size struct{ Rows, Columns uint16 }
 
+// MaxTask is the most that Linux gives a program as its arguments and variables.
+const MaxTask = 2 << 20
+
+// ErrTooLong refuses a task that is over MaxTask.
+var ErrTooLong = fmt.Errorf("the command and its variables are over the limit of %d MiB", MaxTask>>20)
+
+// ErrLost is the end of a task's connection before its exit.
+var ErrLost = errors.New("lost the guest")
+
+// Protocol returns the first version that can do the task.
+func (t Task) Protocol() int {
+	if t.Timeout != 0 || t.File != nil || len(Encode(t)) > MaxFrame-maxToken {
+		return 2
+	}
+	return 1
+}
+
+const maxToken = 64
+
 // Begin makes conn the connection of a task.
 func Begin(conn io.Writer, token string, task Task) error {
-	payload := append([]byte(token), Encode(task)...)
-	if len(payload) > MaxFrame {
-		return fmt.Errorf("the command and its variables are over the limit of %d KiB", MaxFrame>>10)
+	text, rest := Encode(task), []byte(nil)
+	if len(text) > MaxTask {
+		return ErrTooLong
+	} else if len(text) > MaxFrame-maxToken {
+		text, rest = Encode(Task{Length: len(text)}), text
 	}
-	return WriteFrame(conn, KindTask, payload)
+	_, err := conn.Write(append(AppendFrame(nil, KindTask, append([]byte(token), text...)), rest...))
+	return err
+}
+
+// ReadTask undoes Begin, given what followed the token in the first frame.
+func ReadTask(conn io.Reader, payload []byte) (task Task, err error) {
+	if err := json.Unmarshal(payload, &task); err != nil || task.Length <= 0 {
+		return task, err
+	}
+	payload = make([]byte, min(task.Length, MaxTask))
+	if _, err := io.ReadFull(conn, payload); err != nil {
+		return task, err
+	}
+	return task, json.Unmarshal(payload, &task)
+}
+
+// AwaitContent returns what a guest says of a file that it is about to send, or else how that failed.
+func AwaitContent(conn io.Reader) (content Content, failed *Exit, err error) {
+	switch kind, payload, err := ReadFrame(conn); {
+	case err != nil:
+		return content, nil, fmt.Errorf("%w: %w", ErrLost, err)
+	case kind == KindExit:
+		exit, err := decodeExit(payload)
+		return content, &exit, err
+	case kind != KindReply || json.Unmarshal(payload, &content) != nil:
+		return content, nil, fmt.Errorf("the guest's agent sent a frame of kind %d", kind)
+	}
+	return content, nil, nil
 }
 
 // Follow passes a task's output on, and returns how it ended.
@@ -41,7 +113,7 @@ func Follow(conn io.Reader, stdout, stderr io.Writer) (Exit, error) {
 		kind, payload, err := ReadFrame(conn)
 		switch {
 		case err != nil:
-			return Exit{}, fmt.Errorf("lost the guest: %w", err)
+			return Exit{}, fmt.Errorf("%w: %w", ErrLost, err)
 		case kind == KindStdout:
 			_, err = stdout.Write(payload)
 		case kind == KindStderr:

@@ -16,6 +16,11 @@ import (
 
 // Pack writes a file or a folder under its own name. A path that ends in "/." stands for the folder's content.
 func Pack(to io.Writer, source string) error {
+	return pack(to, source, func(*tar.Header, fs.FileInfo) {})
+}
+
+// pack lets edit change each header before it is written.
+func pack(to io.Writer, source string, edit func(*tar.Header, fs.FileInfo)) error {
 	top, out := topOf(source), tar.NewWriter(to)
 	err := filepath.Walk(source, func(file string, info fs.FileInfo, err error) error {
 		if err != nil || !isCopied(info.Mode()) {
@@ -28,7 +33,8 @@ func Pack(to io.Writer, source string) error {
 		}
 		relative, _ := filepath.Rel(source, file) // it is below source
 		header.Name = path.Join(top, filepath.ToSlash(relative))
-		if err := out.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
+		edit(header, info)
+		if err := out.WriteHeader(header); err != nil || header.Typeflag != tar.TypeReg {
 			return err
 		}
 		content, err := os.Open(file)

@@ -22,6 +22,7 @@ import (
 	"github.com/docker/go-units"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
@@ -38,9 +39,11 @@ var (
 
 // Checkpoint describes one saved episode.
 type Checkpoint struct {
-	ID      string    `json:"id"`
-	Session string    `json:"session"`
-	Label   string    `json:"label,omitempty"`
+	ID      string `json:"id"`
+	Session string `json:"session"`
+	Label   string `json:"label,omitempty"`
+	// Package is the name of its package, unless that is the pool's only one, and the session asked for no change to it.
+	Package string    `json:"package,omitempty"`
 	Created time.Time `json:"created"`
 	Bytes   int64     `json:"bytes"`
 	// Unfit says why it cannot be started here, if it cannot.
@@ -51,11 +54,18 @@ type Checkpoint struct {
 // when they were made. It also has those of earlier packages at its path, which
 // no longer fit, so that they can be seen and deleted. It is safe for concurrent use.
 type Store struct {
+	*shelf
 	// folder is named after the package's path, and new checkpoints go into it.
 	folder, contents string
 	fit              vm.Fit
-	quota            int64
-	suffix           string
+	request          launch.Request
+}
+
+// shelf is what the stores of one pool share.
+type shelf struct {
+	has    func(dir string) bool
+	quota  int64
+	suffix string
 	// adding keeps two checkpoints from both taking the last of the quota.
 	adding sync.Mutex
 }
@@ -63,7 +73,33 @@ type Store struct {
 // NewStore returns the store of a package, for VMs that have fit. The ids of new checkpoints end in suffix.
 func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store {
 	Publish()
-	return &Store{folder: folderOf(pkg), contents: contentsOf(pkg), fit: fit, quota: quota, suffix: suffix}
+	s := &Store{folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit}
+	s.shelf = &shelf{quota: quota, suffix: suffix, has: func(dir string) bool {
+		r, _ := readRecord(dir)
+		return filepath.Base(filepath.Dir(dir)) == s.folder || r.Contents == s.contents
+	}}
+	return s
+}
+
+// NewSharedStore returns the store of a pool with many packages, whose folders locate finds by their names.
+// Checkpoints are added and used through [Store.For].
+func NewSharedStore(locate func(name string) (dir string), quota int64, suffix string) *Store {
+	return &Store{shelf: &shelf{quota: quota, suffix: suffix, has: func(dir string) bool {
+		r, _ := readRecord(dir)
+		return r.Request.Package != "" && filepath.Base(filepath.Dir(dir)) == folderOf(locate(r.Request.Package))
+	}}}
+}
+
+// For returns the store as it is for the VMs of a request. It has the same checkpoints and quota.
+func (s *Store) For(pkg *bundle.Bundle, fit vm.Fit, request launch.Request) *Store {
+	return &Store{shelf: s.shelf, folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit, request: request}
+}
+
+// Request returns what a checkpoint's session had asked for.
+func (s *Store) Request(id string) (launch.Request, error) {
+	dir, err := s.find(id)
+	r, _ := readRecord(dir) // a damaged one is refused when it is used
+	return r.Request, err
 }
 
 // Add keeps what capture writes into an empty folder, or nothing.
@@ -79,7 +115,7 @@ func (s *Store) Add(session, label string, capture func(dir string) error) (Chec
 	defer work.Remove()
 	id := strings.ToLower(rand.Text()) + s.suffix
 	draft := filepath.Join(work.Path, id)
-	text, _ := json.Marshal(record{Session: session, Label: label, Created: time.Now(), Contents: s.contents, Fit: s.fit}) // plain data cannot fail
+	text, _ := json.Marshal(record{Session: session, Label: label, Created: time.Now(), Contents: s.contents, Fit: s.fit, Request: s.request}) // plain data cannot fail
 	if err := cmp.Or(os.Mkdir(draft, 0o700), os.WriteFile(filepath.Join(draft, recordFile), text, 0o600)); err != nil {
 		return Checkpoint{}, err
 	}
@@ -103,14 +139,6 @@ func (s *Store) Add(session, label string, capture func(dir string) error) (Chec
 	return s.describe(dir), nil
 }
 
-func (s *Store) has(dir string) bool {
-	if filepath.Base(filepath.Dir(dir)) == s.folder {
-		return true
-	}
-	r, _ := readRecord(dir)
-	return r.Contents == s.contents
-}
-
 func (s *Store) dirs() []string {
 	return slices.DeleteFunc(allDirs(), func(dir string) bool { return !s.has(dir) })
 }
@@ -130,10 +158,11 @@ func unknown(id string) error {
 
 func (s *Store) describe(dir string) Checkpoint {
 	r, err := readRecord(dir)
-	c := Checkpoint{ID: filepath.Base(dir), Session: r.Session, Label: r.Label, Created: r.Created, Bytes: diskUse([]string{dir})}
+	c := Checkpoint{ID: filepath.Base(dir), Session: r.Session, Label: r.Label, Package: r.Request.Package, Created: r.Created, Bytes: diskUse([]string{dir})}
 	if err != nil || !snapshot.IsSound(dir) {
 		c.Unfit = "its files are damaged"
-	} else {
+	} else if s.request.Package != "" || r.Request.IsPlain() {
+		// Whether another request's checkpoint fits is known only once its package is open.
 		c.Unfit = s.fit.Changes(r.Fit)
 	}
 	return c

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -28,6 +29,7 @@ type record struct {
 	// Contents is a digest of the package's files and size.
 	Contents string
 	Fit      vm.Fit
+	Request  launch.Request `json:",omitzero"`
 }
 
 func readRecord(dir string) (r record, err error) {
@@ -43,11 +45,11 @@ func readRecord(dir string) (r record, err error) {
 // contentsOf must stay as it is, or stored checkpoints would no longer follow their package.
 func contentsOf(pkg *bundle.Bundle) string { return cache.Key(pkg.Metadata.Files, pkg.Machine) }
 
-func folderOf(pkg *bundle.Bundle) string {
-	if target, err := filepath.EvalSymlinks(pkg.Dir); err == nil {
+func folderOf(dir string) string {
+	if target, err := filepath.EvalSymlinks(dir); err == nil {
 		return cache.Key(target)
 	}
-	return cache.Key(pkg.Dir)
+	return cache.Key(dir)
 }
 
 // Entries returns every package's checkpoints, as entries of the cache.

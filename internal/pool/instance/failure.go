@@ -75,7 +75,7 @@ func (i *Instance) keepIfFailed() {
 	if errors.As(*fault, new(*pressure.EvictedError)) {
 		episode.Unsaved = "its memory was needed at once"
 	}
-	if err := i.fleet.config.Source.Keep(i.Machine, episode, i.fleet.config.KeepFailed); err != nil {
+	if err := i.Origin.Source.Keep(i.Machine, episode, i.fleet.config.KeepFailed); err != nil {
 		i.log().Warnf("The failed episode could not be kept: %v", err)
 	} else {
 		i.log().Info(`Kept the failed episode for "openenvvm logs" and "openenvvm exec"`)

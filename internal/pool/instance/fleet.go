@@ -25,21 +25,25 @@ var ErrStopping = errors.New("the pool is shutting down")
 
 // Config is what the instances of a fleet have in common.
 type Config struct {
-	Source machine.Source
 	// KeepFailed is how many failed episodes are kept.
 	KeepFailed int
 	// Output gets the guests' lines.
-	Output func(session string, stderr bool, line string)
-	// Ended is told of each instance that has been destroyed.
-	Ended   func(*Instance)
+	Output  func(session string, stderr bool, line string)
 	Metrics *metrics.Metrics
 	Log     logrus.FieldLogger
+}
+
+// Origin is what the instances of one source have in common.
+type Origin struct {
+	Source machine.Source
+	// Ended is told of each instance that has been destroyed.
+	Ended  func(*Instance)
+	habits upstream.Habits
 }
 
 // Fleet is every VM of a pool. It is safe for concurrent use.
 type Fleet struct {
 	config      Config
-	habits      upstream.Habits
 	life        context.Context
 	end         context.CancelFunc
 	supervisors sync.WaitGroup
@@ -56,8 +60,8 @@ func NewFleet(config Config) *Fleet {
 }
 
 // Start returns the VM that start makes. It lasts until it is retired or destroyed, or the fleet closes.
-func (f *Fleet) Start(ctx context.Context, start func(context.Context, vm.Output) (machine.Machine, error)) (*Instance, error) {
-	i := &Instance{fleet: f}
+func (f *Fleet) Start(ctx context.Context, origin *Origin, start func(context.Context, vm.Output) (machine.Machine, error)) (*Instance, error) {
+	i := &Instance{Origin: origin, fleet: f}
 	i.retired, i.retire = context.WithCancel(f.life)
 	i.stdout, i.stderr = i.lines(false), i.lines(true)
 	err := panics.Catch(f.config.Log, func() (err error) {
@@ -68,7 +72,7 @@ func (f *Fleet) Start(ctx context.Context, start func(context.Context, vm.Output
 		i.retire()
 		return nil, err
 	}
-	i.Server = upstream.New(i.Machine, &f.habits, f.config.Log)
+	i.Server = upstream.New(i.Machine, &origin.habits, f.config.Log)
 	if !f.add(i) {
 		return nil, errors.Join(ErrStopping, i.Machine.Close())
 	}
@@ -87,7 +91,7 @@ func (f *Fleet) add(i *Instance) bool {
 		f.mu.Lock()
 		delete(f.live, i)
 		f.mu.Unlock()
-		f.config.Ended(i)
+		i.Origin.Ended(i)
 	})
 	return true
 }

@@ -18,6 +18,7 @@ import (
 
 // Instance is a VM and the host's connections to its server.
 type Instance struct {
+	Origin  *Origin
 	Machine machine.Machine
 	Server  *upstream.Server
 	Journal terminal.Journal
@@ -124,7 +125,10 @@ func (i *Instance) Freed() bool { return i.freed.Load() }
 
 // Warm readies the server for its first request.
 func (i *Instance) Warm(ctx context.Context) error {
-	info := i.fleet.config.Source.Info()
+	info := i.Origin.Source.Info()
+	if info.NoServer {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, info.Patience/2)
 	defer cancel()
 	return panics.Catch(i.log(), func() error {

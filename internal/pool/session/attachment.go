@@ -173,7 +173,7 @@ func (a *Attachment) sendTo(vm *instance.Instance, parsed openenv.Request, m soc
 		r.answer()
 		if err != nil {
 			if !upstream.IsClosure(err) && !errors.Is(err, upstream.ErrUnanswered) && parsed.WantsRefusal(path) {
-				a.deliver(socket.Message{Data: ErrorReply(path, parsed.Call, &LostError{err})})
+				a.deliver(socket.Message{Data: ErrorReply(path, parsed.Call, &LostError{Cause: err})})
 			}
 			return
 		}
@@ -191,7 +191,7 @@ func (a *Attachment) sendTo(vm *instance.Instance, parsed openenv.Request, m soc
 	}})
 	if err != nil {
 		r.finish()
-		return nil, &LostError{err}
+		return nil, &LostError{Cause: err}
 	}
 	if isStep {
 		s.limitStep(vm, r, a.last)

@@ -48,7 +48,7 @@ func (s *Session) capture(ctx context.Context, dir string, admit func(machine.Ma
 		if err != nil {
 			return err
 		} else if vm != wanted {
-			return &LostError{errResetFirst}
+			return &LostError{Cause: errResetFirst}
 		}
 		if err := admit(vm.Machine); err != nil {
 			return err

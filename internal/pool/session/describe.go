@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 )
 
 // Description is a look at a session.
 type Description struct {
-	ID   string `json:"id"`
-	Kind Kind   `json:"kind"`
+	ID      string `json:"id"`
+	Kind    Kind   `json:"kind"`
+	Package string `json:"package"`
 	// State is "starting", "running" or "failed".
 	State    string    `json:"state"`
 	Attached bool      `json:"attached"`
@@ -30,7 +32,7 @@ func (s *Session) Describe() Description {
 	defer s.mu.Unlock()
 	s.noticeLoss()
 	d := Description{
-		ID: s.ID, Kind: s.Kind, State: s.state.String(), Attached: attached,
+		ID: s.ID, Kind: s.Kind, Package: s.Info().Request.Package, State: s.state.String(), Attached: attached,
 		Created: s.Created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps,
 	}
 	if s.state == Live {
@@ -38,6 +40,9 @@ func (s *Session) Describe() Description {
 	}
 	return d
 }
+
+// Info returns what the session's VMs have in common.
+func (s *Session) Info() machine.Info { return s.config.Source.Info() }
 
 // LastVM returns the VM that the session has or last had, or nil if it never had one.
 func (s *Session) LastVM() *instance.Instance {

@@ -25,9 +25,16 @@ var (
 )
 
 // LostError is the answer to a request whose episode is gone.
-type LostError struct{ Cause error }
+type LostError struct {
+	Cause error
+	// Final says that no reset can repair the session.
+	Final bool
+}
 
 func (e *LostError) Error() string {
+	if e.Final {
+		return fmt.Sprintf("this session's VM is lost, so start another session: %v", e.Cause)
+	}
 	return fmt.Sprintf("this episode is lost, and a reset will start another on a new VM: %v", e.Cause)
 }
 

@@ -65,7 +65,11 @@ func (s *Session) copyTo(ctx context.Context, children []*Session, reseed bool) 
 
 // Checkpoint saves the episode as it is now.
 func (s *Session) Checkpoint(ctx context.Context, label string) (checkpoint.Checkpoint, error) {
-	return s.config.Checkpoints.Add(s.ID, label, func(dir string) error {
+	store, err := s.config.Source.Checkpoints(ctx, s.config.Checkpoints)
+	if err != nil {
+		return checkpoint.Checkpoint{}, err
+	}
+	return store.Add(s.ID, label, func(dir string) error {
 		return s.capture(ctx, dir, func(m machine.Machine) error { return m.CheckRoom(0) })
 	})
 }
@@ -73,14 +77,18 @@ func (s *Session) Checkpoint(ctx context.Context, label string) (checkpoint.Chec
 // Resume is Start, for a session that carries on the episode in a checkpoint.
 func (s *Session) Resume(ctx context.Context, id string, reseed bool) error {
 	return s.start(ctx, func(ctx context.Context) error {
+		store, err := s.config.Source.Checkpoints(ctx, s.config.Checkpoints)
+		if err != nil {
+			return err
+		}
 		// A checkpoint that will not do is refused before any wait for a slot.
-		if err := s.config.Checkpoints.Use(id, func(string) error { return nil }); err != nil {
+		if err := store.Use(id, func(string) error { return nil }); err != nil {
 			return err
 		}
 		if err := s.config.Scheduler.Admit(ctx, s); err != nil {
 			return err
 		}
-		return s.config.Checkpoints.Use(id, func(dir string) error {
+		return store.Use(id, func(dir string) error {
 			changed, err := s.config.Source.ChangedBytes(dir)
 			if err != nil {
 				return err

@@ -169,7 +169,7 @@ func (s *Session) contain(f func() error) error {
 		if vm, lost := s.live(); lost == nil {
 			vm.Machine.Kill(err)
 		}
-		return &LostError{err}
+		return &LostError{Cause: err}
 	}
 	return err
 }

@@ -123,9 +123,9 @@ func (s *Session) live() (*instance.Instance, error) {
 	case Live:
 		return s.vm, nil
 	case Lost:
-		return nil, &LostError{s.cause}
+		return nil, &LostError{Cause: s.cause, Final: s.Info().NoServer}
 	case Closed:
 		return nil, s.cause
 	}
-	return nil, &LostError{errNotStarted}
+	return nil, &LostError{Cause: errNotStarted}
 }

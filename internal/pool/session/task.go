@@ -4,11 +4,14 @@ package session
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
 )
 
 // OpenTask starts an operator's task in the session's VM, during which the session is not idle.
@@ -31,6 +34,61 @@ func (s *Session) OpenTask(ctx context.Context, task agent.Task) (opened net.Con
 		return nil
 	})
 	return opened, err
+}
+
+// TaskKind says whether a fork waits for a task, as it does for a step.
+type TaskKind bool
+
+// The kinds. An interactive task may never end.
+const Awaited, Interactive TaskKind = true, false
+
+// lastWords is how long a task that broke off waits to learn whether its VM has died.
+const lastWords = 3 * time.Second
+
+// RunTask starts a task in the session's VM, and calls use with its connection, which is closed when
+// ctx or the VM ends. If use fails because the VM is lost, the error is a [*LostError].
+func (s *Session) RunTask(ctx context.Context, task agent.Task, kind TaskKind, use func(net.Conn) error) error {
+	var vm *instance.Instance
+	var conn net.Conn
+	defer s.hold()()
+	finish := func() {}
+	defer func() { finish() }()
+	s.countTasks(1)
+	defer s.countTasks(-1)
+	err := s.withLock(ctx, inTurn, func(context.Context) (err error) {
+		if vm, err = s.live(); err == nil && kind == Awaited {
+			finish = s.begin(ctx).finish
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	open, cancel := s.whileOpen(ctx)
+	defer cancel()
+	alive, cancel := vm.Machine.WhileAlive(open)
+	defer cancel()
+	if conn, err = vm.Machine.Open(alive, task); err == nil {
+		defer conn.Close()
+		defer context.AfterFunc(alive, func() { _ = conn.Close() })()
+		err = use(conn)
+	}
+	if errors.Is(err, agent.ErrLost) {
+		select {
+		case <-alive.Done():
+		case <-time.After(lastWords):
+		}
+	}
+	switch death := context.Cause(vm.Machine.Life()); {
+	case err == nil:
+		return nil
+	case open.Err() != nil:
+		return context.Cause(open)
+	case death != nil:
+		return &LostError{Cause: death, Final: s.Info().NoServer}
+	}
+	return err
 }
 
 func (s *Session) countTasks(change int) {

@@ -56,7 +56,7 @@ func (s *Session) CallOverSocket(ctx context.Context, call []byte) (reply []byte
 				case !needsReply:
 					done <- outcome{}
 				case err != nil:
-					done <- outcome{err: &LostError{err}}
+					done <- outcome{err: &LostError{Cause: err}}
 				default:
 					if isStep {
 						s.config.Metrics.Step.Observe(time.Since(began).Seconds())

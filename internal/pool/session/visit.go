@@ -83,7 +83,7 @@ func (s *Session) newVisit(client context.Context, vm *instance.Instance, purpos
 		Context: ctx, Transport: vm.Server.Transport(), ToolsID: vm.Server.ToolsID(), Answered: r.finish, Failed: vm.NoteFault,
 		Explain: func(err error) error {
 			if death := context.Cause(vm.Machine.Life()); death != nil {
-				return &LostError{death}
+				return &LostError{Cause: death}
 			}
 			return err
 		},

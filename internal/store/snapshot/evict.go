@@ -62,7 +62,7 @@ func list(root string) []Entry {
 
 // Describe returns the entry for a folder.
 func Describe(dir, kind, label string) Entry {
-	e := Entry{ID: filepath.Base(dir), Kind: kind, Label: label, Bytes: diskUse(dir), dir: dir}
+	e := Entry{ID: filepath.Base(dir), Kind: kind, Label: label, Bytes: diskUse(dir, kind == "package"), dir: dir}
 	if info, err := os.Stat(dir); err == nil {
 		e.LastUsed, e.InUse = info.ModTime(), lease.InUse(dir)
 	}
@@ -95,10 +95,15 @@ func evict(root string, limit int64) {
 	}
 }
 
-func diskUse(dir string) (size int64) {
+func diskUse(dir string, isPackage bool) (size int64) {
 	_ = filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
-			size += info.Sys().(*syscall.Stat_t).Blocks * 512
+			stat := info.Sys().(*syscall.Stat_t)
+			bytes := stat.Blocks * 512
+			if isPackage {
+				bytes /= int64(stat.Nlink) // packages share their layers
+			}
+			size += bytes
 		}
 		return nil
 	})

@@ -39,10 +39,13 @@ type Builder struct {
 	Waiting func()
 }
 
+// Root returns the folder that has every entry.
+func Root() (string, error) { return cache.Dir(cachePart) }
+
 // Open returns the snapshot for key, which it builds if the cache has no sound
 // one. The caller closes it.
 func Open(ctx context.Context, key string, builder Builder) (*Snapshot, error) {
-	root, err := cache.Dir(cachePart)
+	root, err := Root()
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,9 @@ const Hardware = 1
 // VolumeFile names a volume's disk, counted from zero.
 func VolumeFile(index int) string { return fmt.Sprintf("volume%d.ext4", index) }
 
+// LayerFile names one of the disks that are stacked on the root disk, counted from one.
+func LayerFile(index int) string { return fmt.Sprintf("layer%d.ext4", index) }
+
 // VMM starts machines.
 type VMM interface {
 	Name() string
@@ -85,6 +88,8 @@ type Config struct {
 	Dir      string
 	// Volumes is how many read-only disks follow the root and the scratch disk.
 	Volumes int
+	// UpperLayers is how many more follow those.
+	UpperLayers int
 	// ToSave says that a machine is booted in order to call Save.
 	ToSave bool
 	// User is the id for a VMM that has one of its own.
@@ -106,6 +111,9 @@ func (c Config) Disks() []string {
 	disks := []string{RootFile, ScratchFile}
 	for i := range c.Volumes {
 		disks = append(disks, VolumeFile(i))
+	}
+	for i := range c.UpperLayers {
+		disks = append(disks, LayerFile(i+1))
 	}
 	return disks
 }

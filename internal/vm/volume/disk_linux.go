@@ -42,7 +42,8 @@ func (v Volume) Open(ctx context.Context, log logrus.FieldLogger) (Disk, error) 
 		_, err := fmt.Fprintf(listing, "%q %s\n", name, cache.Identity(info))
 		return err
 	})
-	d := Disk{Target: v.Target, Key: "volume-" + cache.Key(rootfs.Revision, listing.Sum(nil))}
+	const revision = 3 // checkpoints store the key, so it must stay as it is
+	d := Disk{Target: v.Target, Key: "volume-" + cache.Key(revision, listing.Sum(nil))}
 	if err == nil {
 		d.Snapshot, err = snapshot.Open(ctx, d.Key, snapshot.Builder{
 			Label:   v.Source,

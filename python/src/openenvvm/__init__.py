@@ -6,6 +6,7 @@ from openenvvm.errors import (
     CapacityError,
     CheckpointUnfitError,
     NoSpaceError,
+    NoSuchFileError,
     NotFoundError,
     OpenEnvVMError,
     PoolError,
@@ -13,9 +14,11 @@ from openenvvm.errors import (
     StartError,
     StartTimeoutError,
     UnreachableError,
+    UnsafeDownloadError,
 )
-from openenvvm.pool import Checkpoint, Pool, Session
+from openenvvm.pool import Checkpoint, Package, Pool
 from openenvvm.provider import MicroVMProvider
+from openenvvm.session import ExecResult, Session
 
 __all__ = [
     "AuthError",
@@ -23,10 +26,13 @@ __all__ = [
     "CapacityError",
     "Checkpoint",
     "CheckpointUnfitError",
+    "ExecResult",
     "MicroVMProvider",
     "NoSpaceError",
+    "NoSuchFileError",
     "NotFoundError",
     "OpenEnvVMError",
+    "Package",
     "Pool",
     "PoolError",
     "Session",
@@ -34,4 +40,5 @@ __all__ = [
     "StartError",
     "StartTimeoutError",
     "UnreachableError",
+    "UnsafeDownloadError",
 ]

@@ -25,13 +25,34 @@ def find_binary() -> str:
     return os.path.abspath(found)
 
 
+def is_package(path: str) -> bool:
+    disks = (os.path.join(path, name) for name in ("rootfs.ext4", "layer0.ext4"))
+    return path.rstrip("/").endswith(".microvm") or any(map(os.path.exists, disks))
+
+
+def is_folder_of_packages(path: str) -> bool:
+    """Tell it from an environment that holds its own package."""
+    if not os.path.isdir(path):
+        return False
+    names = [name for name in os.listdir(path) if not name.startswith(".")]
+    source_files = {"Dockerfile", "openenv.yaml", "pyproject.toml", "requirements.txt", "server", "task.toml"}
+    return source_files.isdisjoint(names) and any(is_package(os.path.join(path, name)) for name in names)
+
+
+def is_folder_of_tasks(path: str) -> bool:
+    own = ("task.toml", "openenv.yaml", "openenv.yml", "Dockerfile", "Containerfile", "server/Dockerfile")
+    if not os.path.isdir(path) or any(Path(path, name).exists() for name in own):
+        return False
+    return any(next(Path(path).glob("*/" * depth + "task.toml"), None) for depth in range(1, 5))
+
+
 def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> str:
     """Return the package that name is, or one that is made from it and kept.
 
     A name that is no path, and no other source of `convert`, is a Docker image.
     """
     source = os.fspath(name)
-    if os.path.exists(os.path.join(source, "rootfs.ext4")) or source.rstrip("/").endswith(".microvm"):
+    if is_package(source) or is_folder_of_packages(source):
         return os.path.abspath(source)
     if source.startswith("oci:"):
         return source
@@ -45,11 +66,15 @@ def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> st
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "openenvvm" / "python"
     cache.mkdir(parents=True, exist_ok=True)
     package = cache / f"{hashlib.sha256(json.dumps([source, *convert_args]).encode()).hexdigest()[:24]}.microvm"
+    # A set of tasks becomes a folder of packages, and convert sees for itself which have changed.
+    is_set = is_folder_of_tasks(source)
+    if is_set:
+        package = package.with_suffix("")
     # Trainers start many environments at once, and one conversion serves them all.
     with package.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not is_current(package, source):
-            convert(source, package, convert_args)
+            convert(source, package, [*convert_args] if is_set else ["--force", *convert_args])
     return str(package)
 
 
@@ -66,7 +91,7 @@ def is_current(package: Path, source: str) -> bool:
 
 
 def convert(source: str, package: Path, convert_args: Sequence[str]) -> None:
-    command = [find_binary(), *_log.with_json(["convert", source, "--output", str(package), "--force", *convert_args])]
+    command = [find_binary(), *_log.with_json(["convert", source, "--output", str(package), *convert_args])]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode != 0:
         raise StartError(_log.last_words([_log.parse(line) for line in done.stderr.split("\n")]))

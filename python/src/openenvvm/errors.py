@@ -35,7 +35,15 @@ class AuthError(PoolError):
 
 
 class NotFoundError(PoolError):
-    """The session or the checkpoint is gone."""
+    """There is no such session, checkpoint or package."""
+
+
+class NoSuchFileError(PoolError, FileNotFoundError):
+    """The session has no file at that path."""
+
+
+class UnsafeDownloadError(OpenEnvVMError):
+    """A session sent files that would have been written outside the folder, or no whole tar."""
 
 
 class CapacityError(PoolError):
@@ -57,6 +65,7 @@ class NoSpaceError(PoolError):
 BY_CODE: dict[str, type[PoolError]] = {
     "unauthorized": AuthError,
     "not_found": NotFoundError,
+    "no_such_file": NoSuchFileError,
     "capacity": CapacityError,
     "session_lost": SessionLostError,
     "checkpoint_unfit": CheckpointUnfitError,

@@ -1,4 +1,4 @@
-"""Pools, sessions and checkpoints. Each call that waits has an async twin, whose name starts with `a`."""
+"""Pools, and their packages and checkpoints. Each call that waits has an async twin, whose name starts with `a`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from openenvvm._binary import package_for
 from openenvvm._server import Server
 from openenvvm._threads import in_thread
 from openenvvm.errors import NotFoundError, UnreachableError
+from openenvvm.session import Session
 
 
 class Pool:
-    """Connects to the pool at a URL, or starts one for a package, a Docker image or any other source.
+    """Connects to the pool at a URL, or starts one for a package, a folder of them, or any source of convert.
 
     A pool starts when it is entered or first used. `args` go to `openenvvm pool`,
     and `convert_args` to `openenvvm convert`. `timeout_s` bounds the start, and each request.
@@ -73,21 +74,48 @@ class Pool:
         """Put the token where a client that takes only a URL will send it."""
         return url.replace("://", f"://x:{urllib.parse.quote(self._token, safe='')}@", 1) if self._token else url
 
+    def _url(self, *path: str) -> str:
+        return "/".join([self._start(), "_vm", *(urllib.parse.quote(part, safe="") for part in path)])
+
     def _request(self, method: str, *path: str, body: Any = None) -> Any:
-        url = "/".join([self._start(), "_vm", *(urllib.parse.quote(part, safe="") for part in path)])
-        return _http.request(method, url, body, self._token, self._timeout_s)
+        return _http.request(method, self._url(*path), body, self._token, self._timeout_s)
 
     def _session(self, described: Mapping[str, Any]) -> Session:
-        return Session(described["id"], self._with_token(f"{self._start()}/_vm/s/{described['id']}"), self)
+        url = self._with_token(self._url("s", described["id"]))
+        return Session(described["id"], url, self, described.get("package", ""))
+
+    def _checkpoint(self, described: Mapping[str, Any]) -> Checkpoint:
+        return Checkpoint._of(described, self)
 
     def status(self) -> dict[str, Any]:
         return dict(self._request("GET", "status"))
 
-    def session(self, checkpoint: Checkpoint | str | None = None, *, reseed: bool = True) -> Session:
+    def session(
+        self,
+        checkpoint: Checkpoint | str | None = None,
+        *,
+        reseed: bool = True,
+        package: Package | str | None = None,
+        memory_mb: int | None = None,
+        vcpus: int | None = None,
+        env: Mapping[str, str] | None = None,
+        egress: str | None = None,
+    ) -> Session:
         """Take a fresh VM, or one that carries on from a checkpoint."""
         saved = checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
-        body = {} if saved is None else {"checkpoint": saved, "reseed": reseed}
+        name = package.name if isinstance(package, Package) else package
+        asked = {"package": name, "memory_mb": memory_mb, "vcpus": vcpus, "env": env and dict(env), "egress": egress}
+        body: dict[str, Any] = {key: value for key, value in asked.items() if value is not None}
+        if saved is not None:
+            body.update(checkpoint=saved, reseed=reseed)
         return self._session(self._request("POST", "sessions", body=body))
+
+    def sessions(self) -> list[Session]:
+        return [self._session(described) for described in self._request("GET", "sessions")["sessions"]]
+
+    def packages(self) -> list[Package]:
+        listed = self._request("GET", "packages")["packages"]
+        return [Package(p["name"], self._with_token(self._url("packages", p["name"])), p["warm"]) for p in listed]
 
     def checkpoints(self) -> list[Checkpoint]:
         return [Checkpoint._of(saved, self) for saved in self._request("GET", "checkpoints")["checkpoints"]]
@@ -102,8 +130,15 @@ class Pool:
     async def astatus(self) -> dict[str, Any]:
         return await in_thread(self.status)
 
-    async def asession(self, checkpoint: Checkpoint | str | None = None, *, reseed: bool = True) -> Session:
-        return await in_thread(lambda: self.session(checkpoint, reseed=reseed), Session.close)
+    async def asession(self, checkpoint: Checkpoint | str | None = None, **options: Any) -> Session:
+        """Take the arguments of `session`."""
+        return await in_thread(lambda: self.session(checkpoint, **options), Session.close)
+
+    async def asessions(self) -> list[Session]:
+        return await in_thread(self.sessions)
+
+    async def apackages(self) -> list[Package]:
+        return await in_thread(self.packages)
 
     async def acheckpoints(self) -> list[Checkpoint]:
         return await in_thread(self.checkpoints)
@@ -126,53 +161,12 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Session:
-    """One episode's VM. Give `url` to any OpenEnv client; the VM outlasts the client, until `close`."""
+class Package:
+    """One of a pool's packages. `url` gives each OpenEnv client a fresh VM of it."""
 
-    id: str
+    name: str
     url: str = field(repr=False)  # it may hold the token
-    pool: Pool = field(repr=False)
-
-    def fork(self, count: int = 1, *, reseed: bool = True) -> list[Session]:
-        """Copy the episode as it is now into `count` sessions."""
-        forked = self.pool._request("POST", "sessions", self.id, "fork", body={"count": count, "reseed": reseed})
-        return [self.pool._session(child) for child in forked["sessions"]]
-
-    def checkpoint(self, label: str = "") -> Checkpoint:
-        """Save the episode as it is now, for `Pool.session` to start from. `label` names it in listings."""
-        body = {"label": label} if label else None
-        return Checkpoint._of(self.pool._request("POST", "sessions", self.id, "checkpoints", body=body), self.pool)
-
-    def close(self) -> None:
-        if not self.pool._closed:
-            with contextlib.suppress(NotFoundError):
-                self.pool._request("DELETE", "sessions", self.id)
-
-    async def afork(self, count: int = 1, *, reseed: bool = True) -> list[Session]:
-        return await in_thread(lambda: self.fork(count, reseed=reseed), close_all)
-
-    async def acheckpoint(self, label: str = "") -> Checkpoint:
-        return await in_thread(lambda: self.checkpoint(label), Checkpoint.delete)
-
-    async def aclose(self) -> None:
-        await in_thread(self.close)
-
-    def __enter__(self) -> Session:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Session:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-
-def close_all(sessions: list[Session]) -> None:
-    for session in sessions:
-        session.close()
+    warm: bool = field(compare=False)
 
 
 @dataclass(frozen=True)

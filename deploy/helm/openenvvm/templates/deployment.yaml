@@ -1,5 +1,8 @@
-{{- if not (hasPrefix "oci:" (toString .Values.package)) }}
-{{- fail "set package to oci:REF, a package that \"openenvvm push\" has stored" }}
+{{- $packages := compact (prepend (.Values.packages | default list) .Values.package) }}
+{{- range $packages | default (list "") }}
+{{- if not (hasPrefix "oci:" (toString .)) }}
+{{- fail "set package to oci:REF, a package that \"openenvvm push\" has stored, or packages to a list of them" }}
+{{- end }}
 {{- end }}
 {{- if not (or .Values.emulation.allow .Values.kvm.resource .Values.privileged) }}
 {{- fail "the pods could not open /dev/kvm; set kvm.resource or privileged, or else emulation.allow" }}
@@ -59,7 +62,9 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - pool
-            - {{ .Values.package | quote }}
+            {{- range $packages }}
+            - {{ . | quote }}
+            {{- end }}
             # "kubectl port-forward" dials the pod's loopback.
             - --host=0.0.0.0
             - --advertise=$(POD_IP)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -37,6 +36,8 @@ type Machine struct {
 	player              string
 	busy                int
 	paused, lowPriority bool
+	file                []byte
+	content             *agent.Content
 }
 
 func newMachine(source *Source, pid int, from saved, output vm.Output) *Machine {
@@ -103,13 +104,6 @@ func (m *Machine) Dial(ctx context.Context) (net.Conn, error) {
 
 // Inherited implements [machine.Machine].
 func (m *Machine) Inherited() net.Conn { return m.inherited }
-
-// Open implements [machine.Machine]. Every task echoes its input.
-func (m *Machine) Open(context.Context, agent.Task) (net.Conn, error) {
-	near, far := Pipe()
-	go io.Copy(far, far) //nolint:errcheck // it ends when the caller closes its end
-	return near, nil
-}
 
 // Flush implements [machine.Machine]. Output is never buffered.
 func (*Machine) Flush(context.Context) {}

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -28,11 +30,14 @@ const (
 	BaseDisk   = 1 << 20
 )
 
-// Source implements [machine.Source]. Its fields are set before it is used.
+// Source implements [machine.Source], and a [machine.Catalogue] that has it as the default. Its fields are set before it is used.
 type Source struct {
 	// Memory and Disk are the host's bytes, of which the machines take their share.
 	Memory, Disk int64
 	Cold         bool
+	// Packages, if not nil, are the catalogue's in place of the default, each with its version. One whose
+	// name starts with "task" has no server, and "broken" starts no machine. [Source.SetPackage] changes them later.
+	Packages map[string]int
 	// AnswersNotifications has the servers answer JSON-RPC notifications, as OpenEnv's own does.
 	AnswersNotifications bool
 	// Before, if not nil, is called before "start", "restore", "pause", "resume", "dial",
@@ -46,15 +51,19 @@ type Source struct {
 	lastPID  int
 	machines []*Machine
 	kept     []postmortem.Episode
+	open     map[*packageSource]bool
 }
 
 // NewSource returns a source on a large host.
 func NewSource(t testing.TB) *Source {
-	s := &Source{Memory: 1 << 40, Disk: 1 << 40, t: t, dir: sync.OnceValue(t.TempDir)}
+	s := &Source{Memory: 1 << 40, Disk: 1 << 40, t: t, dir: sync.OnceValue(t.TempDir), open: map[*packageSource]bool{}}
 	t.Cleanup(func() {
 		for _, m := range s.Running() {
 			t.Errorf("machine %d was never closed", m.pid)
 			_ = m.Close()
+		}
+		if open := s.OpenPackages(); len(open) > 0 {
+			t.Errorf("the packages %v were never closed", open)
 		}
 	})
 	return s
@@ -109,7 +118,7 @@ func (s *Source) start(ctx context.Context, operation string, from saved, output
 
 // Info implements [machine.Source].
 func (s *Source) Info() machine.Info {
-	return machine.Info{Environment: "fake", VMM: "fake", Cold: s.Cold, GuestBytes: 128 << 20, Patience: time.Minute}
+	return machine.Info{Request: launch.Request{Package: "fake"}, Shell: []string{"sh", "-c"}, Environment: "fake", VMM: "fake", Cold: s.Cold, GuestBytes: 128 << 20, Patience: time.Minute}
 }
 
 // First implements [machine.Source].
@@ -131,6 +140,8 @@ type saved struct {
 	// Socket is the path of the connection that was open, and Attached says that it did not own the environment.
 	Socket   string
 	Attached bool
+	// Package is the key of the source that started it.
+	Package string
 }
 
 const savedFile = "machine.json"
@@ -163,6 +174,17 @@ func (s *Source) Keep(_ machine.Machine, e postmortem.Episode, _ int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.kept = append(s.kept, e)
+	return nil
+}
+
+// Checkpoints implements [machine.Source].
+func (*Source) Checkpoints(_ context.Context, all *checkpoint.Store) (*checkpoint.Store, error) {
+	return all, nil
+}
+
+// Close implements [machine.Source].
+func (s *Source) Close() error {
+	s.t.Error("the default source was closed")
 	return nil
 }
 

@@ -1,14 +1,17 @@
 //go:build linux
 
-package guest
+// Package first is the image's PID 1, which does what the init of "docker run --init" does.
+//
+// It takes the process over as its package is initialised. Go initialises packages as soon as their imports
+// are, so with few imports this one spares each guest the start-up of all those that only the host needs.
+package first
 
 import (
-	"encoding/gob"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,23 +22,58 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/proc"
 )
 
-// firstProcessName is that of the image's PID 1, which does what the init of "docker run --init" does.
-const firstProcessName = "openenvvm-init"
+// The names under which the agent runs its own program in a role of this package.
+const (
+	Name = "openenvvm-init"
+	// MounterName is for the process that mounts /proc, which must be in the namespace and have more privileges than the first.
+	MounterName = "openenvvm-mount-proc"
+)
 
-// firstOrder is what the agent tells the first process.
-type firstOrder struct {
-	Launch     launch
-	StopSignal unix.Signal
-	NoInit     bool
+// Launch is all that starting a process takes.
+type Launch struct {
+	// Program is empty if there is nothing to start.
+	Program    string
+	Args, Env  []string
+	Dir        string
+	Credential syscall.Credential
 }
 
-func runFirstProcess() {
+// Order is what the agent tells the first process, as JSON on its descriptor 3. The answer
+// is the number of an error, or else the descriptor's end once the command has started.
+type Order struct {
+	Launch     Launch
+	StopSignal unix.Signal
+	NoInit     bool
+	// Stay has the process outlast the command, until the stop signal comes.
+	Stay bool
+}
+
+func init() {
+	switch {
+	case len(os.Args) == 0:
+	case os.Args[0] == Name && os.Getpid() == 1:
+		os.Exit(run())
+	case os.Args[0] == MounterName && os.Getppid() == 0:
+		os.Exit(mountProc())
+	}
+}
+
+func mountProc() int {
+	err := errors.Join(unix.Unmount("proc", unix.MNT_DETACH), unix.Mount("proc", "proc", "proc", unix.MS_NOSUID|unix.MS_NOEXEC|unix.MS_NODEV, ""))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "openenvvm: mounting /proc:", err)
+		return 1
+	}
+	return 0
+}
+
+func run() int {
 	const ordersDescriptor = 3
 	syscall.CloseOnExec(ordersDescriptor)
 	orders := os.NewFile(ordersDescriptor, "orders")
-	var order firstOrder
-	if gob.NewDecoder(orders).Decode(&order) != nil {
-		return // the agent has given up, and says why
+	var order Order
+	if json.NewDecoder(orders).Decode(&order) != nil {
+		return 1 // the agent has given up, and says why
 	}
 	signals := make(chan os.Signal, 64)
 	signal.Notify(signals)
@@ -43,28 +81,40 @@ func runFirstProcess() {
 	if err != nil {
 		errno := syscall.EIO
 		errors.As(err, &errno)
-		_ = gob.NewEncoder(orders).Encode(errno) // there is nobody else to tell
-		return
+		_ = json.NewEncoder(orders).Encode(errno) // there is nobody else to tell
+		return 1
 	}
 	_ = orders.Close()
-	debug.FreeOSMemory()
-	os.Exit(supervise(command, order.StopSignal, signals))
+	if command != 0 {
+		status, stopped := supervise(command, order.StopSignal, signals)
+		if stopped || !order.Stay {
+			return status
+		} else if status != 0 {
+			fmt.Fprintln(os.Stderr, "openenvvm: the image's ENTRYPOINT exited with status", status)
+		}
+	}
+	for received := range signals {
+		if reap(0); received == order.StopSignal {
+			break
+		}
+	}
+	return 0
 }
 
 // start takes on the image's root, variables and user, and starts the command. With NoInit it becomes the command.
-func (o firstOrder) start() (pid int, err error) {
+func (o Order) start() (pid int, err error) {
 	l := o.Launch
 	var groups []int
 	for _, group := range l.Credential.Groups {
 		groups = append(groups, int(group))
 	}
 	err = errors.Join(
-		unix.Chroot("."), os.Chdir(l.Dir), showEnvironment(l.Env), os.WriteFile("/proc/self/comm", []byte(firstProcessName), 0),
+		unix.Chroot("."), os.Chdir(l.Dir), showEnvironment(l.Env), os.WriteFile("/proc/self/comm", []byte(Name), 0),
 		syscall.Setgroups(groups), syscall.Setgid(int(l.Credential.Gid)), syscall.Setuid(int(l.Credential.Uid)),
 		// A change of user closes /proc/1 to that user.
 		unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0),
 	)
-	if err != nil {
+	if err != nil || l.Program == "" {
 		return 0, err
 	}
 	if o.NoInit {
@@ -74,8 +124,7 @@ func (o firstOrder) start() (pid int, err error) {
 }
 
 // supervise passes signals on to the command and reaps orphans, until it can return the command's status.
-func supervise(command int, stopSignal unix.Signal, signals <-chan os.Signal) int {
-	stopping := false
+func supervise(command int, stopSignal unix.Signal, signals <-chan os.Signal) (_ int, stopping bool) {
 	for {
 		switch received := (<-signals).(unix.Signal); received {
 		case unix.SIGCHLD, unix.SIGURG: // Go's runtime sends itself the second
@@ -94,8 +143,16 @@ func supervise(command int, stopSignal unix.Signal, signals <-chan os.Signal) in
 				time.Sleep(5 * time.Millisecond)
 			}
 		}
-		return exitOf(status).Status
+		return Status(status), stopping
 	}
+}
+
+// Status returns what a shell would report of a process's end.
+func Status(status unix.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 // reap collects every child that has ended, and tells whether the command was one.
@@ -111,13 +168,14 @@ func reap(command int) (commandStatus unix.WaitStatus, ended bool) {
 	}
 }
 
-func libraryPath() string { return "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH") }
+// LibraryPath is the one variable that this program may need in order to start.
+func LibraryPath() string { return "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH") }
 
-// placeholders returns variables that take as many bytes as env, for showEnvironment to overwrite.
+// Placeholders returns variables that take as many bytes as env, for showEnvironment to overwrite.
 // The image's own would steer this program's loader and runtime.
-func placeholders(env []string) []string {
+func Placeholders(env []string) []string {
 	const chunk = 64 << 10 // the kernel limits the length of each
-	made := []string{libraryPath()}
+	made := []string{LibraryPath()}
 	for left := len(strings.Join(env, "\x00")) - len(made[0]); left > 0; left -= chunk {
 		made = append(made, strings.Repeat("=", min(left, chunk)-1))
 	}

@@ -1,0 +1,53 @@
+package bundle
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Extension ends the name of a package's folder, and is no part of the package's own name.
+const Extension = ".microvm"
+
+// InFolder returns the paths of the folders in dir that may be packages, in the order of their names.
+func InFolder(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), ".") && (entry.IsDir() || entry.Type() == os.ModeSymlink) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// LinkFromSiblings gives the folder dir a hard link for each of the files that a package in parent has too.
+// It returns their names.
+func LinkFromSiblings(ctx context.Context, parent, dir string, files map[string]File) (linked map[string]bool) {
+	linked = map[string]bool{}
+	for _, path := range InFolder(parent) {
+		sibling := &Bundle{Dir: path}
+		if len(linked) == len(files) {
+			break
+		} else if sibling.readJSON(MetadataFile, &sibling.Metadata) != nil {
+			continue
+		}
+		for name, want := range files {
+			if !linked[name] && IsFileName(name) && sibling.Metadata.Files[name] == want && IsIntact(ctx, sibling.Path(name), want) && os.Link(sibling.Path(name), filepath.Join(dir, name)) == nil {
+				linked[name] = true
+			}
+		}
+	}
+	return linked
+}
+
+// IsIntact reports whether path is a plain file with the size and the digest that are wanted.
+func IsIntact(ctx context.Context, path string, want File) bool {
+	file, err := (&Bundle{Dir: filepath.Dir(path)}).OpenFile(filepath.Base(path))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	got, err := digest(ctx, file)
+	return err == nil && got == want
+}

@@ -1,0 +1,71 @@
+package convert
+
+import (
+	"slices"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+)
+
+// run is the layers of an image that go on one disk.
+type run struct{ first, end int }
+
+// key is the same for every image that has the same disk. That depends on the layers below it too, for what it removes.
+func (r run) key(layers []string) string { return cache.Key(layers[:r.end], r.first) }
+
+// runsOf undoes split.
+func runsOf(disks [][]string) (layers []string, runs []run) {
+	for _, disk := range disks {
+		runs = append(runs, run{len(layers), len(layers) + len(disk)})
+		layers = append(layers, disk...)
+	}
+	return layers, runs
+}
+
+func split(layers []string, runs []run) (disks [][]string) {
+	for _, r := range runs {
+		disks = append(disks, slices.Clone(layers[r.first:r.end]))
+	}
+	return disks
+}
+
+// sharing counts the images that begin with each sequence of layers, and knows the disks that exist.
+type sharing struct {
+	images map[string]int
+	disks  map[string]bool
+}
+
+func newSharing() sharing { return sharing{map[string]int{}, map[string]bool{}} }
+
+func (s sharing) add(layers []string) {
+	for end := range layers {
+		s.images[cache.Key(layers[:end+1])]++
+	}
+}
+
+// cut parts an image where others stop sharing it. The lowest such places are shared by the most, and
+// depend only on the layers below them, so images that begin alike are cut alike. A disk that exists comes first.
+func (s sharing) cut(layers []string) (runs []run) {
+	for first := 0; len(runs) == 0 || first < len(layers); first = runs[len(runs)-1].end {
+		next := run{first, len(layers)}
+		if len(runs) < bundle.MaxLayers-1 {
+			next = s.nextRun(layers, first)
+		}
+		runs = append(runs, next)
+	}
+	return runs
+}
+
+func (s sharing) nextRun(layers []string, first int) run {
+	for end := len(layers); end > first; end-- {
+		if r := (run{first, end}); s.disks[r.key(layers)] {
+			return r
+		}
+	}
+	for end := first + 1; end < len(layers); end++ {
+		if s.images[cache.Key(layers[:end+1])] < s.images[cache.Key(layers[:end])] {
+			return run{first, end}
+		}
+	}
+	return run{first, len(layers)}
+}

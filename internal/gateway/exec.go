@@ -1,0 +1,112 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// execRequest is the body of a command.
+type execRequest struct {
+	Command  json.RawMessage   `json:"command"`
+	Cwd      string            `json:"cwd"`
+	Env      map[string]string `json:"env"`
+	User     any               `json:"user"`
+	Stdin    string            `json:"stdin"`
+	TimeoutS *float64          `json:"timeout_s"`
+}
+
+func (e execRequest) task(shell []string) (task agent.Task, err error) {
+	var script string
+	if json.Unmarshal(e.Command, &task.Command) != nil && json.Unmarshal(e.Command, &script) == nil {
+		task.Command = append(slices.Clone(shell), script)
+	} else if json.Unmarshal(e.Command, new([]string)) != nil || len(task.Command) == 0 {
+		return task, badRequest(`give "command" as a list of strings, or as one string for the image's shell`)
+	}
+	switch user := e.User.(type) {
+	case nil:
+	case string:
+		task.User = user
+	case float64:
+		task.User = fmt.Sprintf("%.0f", user)
+	default:
+		return task, badRequest(`give "user" as a name, an id or USER:GROUP`)
+	}
+	if task.WorkingDir = e.Cwd; strings.Contains(strings.Join(task.Command, "")+task.WorkingDir+task.User, "\x00") {
+		return task, badRequest("a command, a folder or a user cannot hold a NUL; send such bytes as a file")
+	}
+	if task.Env, err = launch.Entries(e.Env); err != nil {
+		return task, badRequest("%v", err)
+	}
+	if e.TimeoutS != nil && *e.TimeoutS <= 0 {
+		return task, badRequest("timeout_s is %v; give a positive number, or leave it out for no limit", *e.TimeoutS)
+	} else if e.TimeoutS != nil {
+		task.Timeout = max(time.Duration(min(*e.TimeoutS, math.MaxInt32)*float64(time.Second)), 1)
+	}
+	return task, nil
+}
+
+// killGrace is how long a guest may take to report a command's time-out. One that is paging can be slow.
+const killGrace = time.Minute
+
+// runCommand runs a task, and passes it what feed sends. It returns only the ends that are the command's own.
+func runCommand(ctx context.Context, s *session.Session, task agent.Task, kind session.TaskKind, feed func(context.Context, *agent.Sender), stdout, stderr io.Writer) (exit agent.Exit, err error) {
+	err = s.RunTask(ctx, task, kind, func(conn net.Conn) (err error) {
+		var feeding sync.WaitGroup
+		defer feeding.Wait()
+		defer conn.Close()
+		running, ended := context.WithCancel(ctx)
+		defer ended()
+		if task.Timeout > 0 {
+			_ = conn.SetDeadline(time.Now().Add(task.Timeout + killGrace))
+		}
+		feeding.Go(func() { feed(running, &agent.Sender{To: conn}) })
+		exit, err = agent.Follow(conn, stdout, stderr)
+		return err
+	})
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return exit, errors.New("the guest has not ended the command, although its time-out is long past; delete the session")
+	} else if err == nil && exit.Invalid {
+		return exit, badRequest("%s", exit.Failure)
+	} else if err == nil && exit.Failure != "" {
+		_, err = fmt.Fprintln(stderr, exit.Failure) // as a shell would
+	}
+	return exit, err
+}
+
+func (g *Gateway) exec(w http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
+	var request execRequest
+	if _, err := g.decodeUpTo(w, r, MaxMessage, &request); err != nil {
+		return nil, err
+	}
+	task, err := request.task(s.Info().Shell)
+	if err != nil {
+		return nil, err
+	}
+	var output agent.Capture
+	exit, err := runCommand(r.Context(), s, task, session.Awaited, func(_ context.Context, to *agent.Sender) {
+		_, _ = io.WriteString(to.Stream(agent.KindStdin), request.Stdin) // the command need not read it
+		_ = to.Send(agent.KindStdin, nil)
+	}, &output.Stdout, &output.Stderr)
+	if err != nil {
+		return nil, err
+	}
+	newTransfer(w, r, g.config.StallTimeout).done() // or a client that reads nothing would keep the output in memory
+	return output.Result(exit), nil
+}

@@ -1,0 +1,124 @@
+//go:build linux
+
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/openenv/socket"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// The first byte of each binary message from a command names its stream.
+const stdoutByte, stderrByte = 1, 2
+
+// execOverSocket streams a command. docs/tasks.md has its messages.
+func (g *Gateway) execOverSocket(w http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
+	if !isSocket(r) {
+		return nil, badRequest("POST a command here, or open a WebSocket")
+	}
+	defer g.sockets.begin()()
+	c, err := g.accept(w, r)
+	if err != nil {
+		return nil, errAnswered
+	}
+	ctx, gone := context.WithCancel(context.Background())
+	defer c.workers.Wait()
+	defer gone()
+	defer c.conn.CloseNow()
+	c.spawn(func() { defer gone(); c.read(ctx, gone) })
+	c.spawn(func() { defer gone(); c.watch(ctx) })
+
+	exit, err := c.streamCommand(ctx, s)
+	last := openenv.Object{"type": "exit", "exit_code": exit.Status, "timed_out": exit.TimedOut}
+	if err != nil {
+		refusal := classify(err)
+		last = openenv.Object{"type": "error", "code": refusal.code, "detail": refusal.message}
+	}
+	text, _ := json.Marshal(last) // plain data cannot fail
+	if write(ctx, c.conn, socket.Message{Data: text}, c.stall) == nil {
+		c.spawn(func() { c.discardRequests(ctx) })
+		_ = c.conn.Close(websocket.StatusNormalClosure, "")
+	}
+	return nil, errAnswered
+}
+
+// discardRequests lets the reader reach the client's close, behind any input that is no longer wanted.
+func (c *client) discardRequests(ctx context.Context) {
+	for {
+		select {
+		case <-c.requests:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *client) streamCommand(ctx context.Context, s *session.Session) (exit agent.Exit, err error) {
+	var request struct {
+		execRequest
+		Terminal *agent.Size `json:"terminal"`
+	}
+	select {
+	case first := <-c.requests:
+		err = decodeStrictly(first.Data, &request)
+	case <-time.After(headerTimeout):
+		err = badRequest("send the command as the socket's first message")
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		return exit, err
+	}
+	task, err := request.task(s.Info().Shell)
+	if err != nil {
+		return exit, err
+	}
+	task.Terminal = request.Terminal
+	return runCommand(ctx, s, task, session.Interactive, func(ctx context.Context, to *agent.Sender) {
+		_, _ = to.Stream(agent.KindStdin).Write([]byte(request.Stdin))
+		c.feed(ctx, to)
+	}, outputWriter{ctx, c, stdoutByte}, outputWriter{ctx, c, stderrByte})
+}
+
+// feed passes the client's input on. What cannot be sent is dropped, since the command's end says why.
+func (c *client) feed(ctx context.Context, to *agent.Sender) {
+	for {
+		var m socket.Message
+		select {
+		case m = <-c.requests:
+		case <-ctx.Done():
+			return
+		}
+		var control struct {
+			Type string
+			agent.Size
+		}
+		switch {
+		case m.Binary:
+			_, _ = to.Stream(agent.KindStdin).Write(m.Data)
+		case json.Unmarshal(m.Data, &control) != nil:
+		case control.Type == "eof":
+			_ = to.Send(agent.KindStdin, nil)
+		case control.Type == "resize":
+			_ = to.Send(agent.KindResize, agent.Encode(control.Size))
+		}
+	}
+}
+
+type outputWriter struct {
+	ctx    context.Context
+	client *client
+	stream byte
+}
+
+func (o outputWriter) Write(data []byte) (int, error) {
+	return len(data), write(o.ctx, o.client.conn, socket.Message{Binary: true, Data: append([]byte{o.stream}, data...)}, o.client.stall)
+}

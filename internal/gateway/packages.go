@@ -1,0 +1,76 @@
+//go:build linux
+
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/pool"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// wish is what a request asks of a new session, and the URL at which it did, for any peer that is to serve it.
+type wish struct {
+	launch.Request
+	url *url.URL
+}
+
+type wishKey struct{}
+
+func withWish(r *http.Request, request launch.Request) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), wishKey{}, wish{request, r.URL}))
+}
+
+func wishOf(r *http.Request) wish {
+	w, _ := r.Context().Value(wishKey{}).(wish)
+	return w
+}
+
+// serveBelowPackage serves a package as a pool of it alone would at its root.
+func (g *Gateway) serveBelowPackage(w http.ResponseWriter, r *http.Request, name string) {
+	r = withWish(r, launch.Request{Package: name})
+	inner := below(r, packagePrefix+name)
+	switch {
+	case isEpisodeSocket(inner):
+		g.serveSocket(w, r, inner.URL.Path, r.URL.Query().Get("session_id"))
+	case inner.URL.Path == "/health" && r.Method == http.MethodGet:
+		s, err := g.pool.NewSession(session.ByURL, wishOf(r).Request)
+		if err != nil {
+			writeError(w, err)
+			return
+		}
+		s.Close() // it only showed that the package is there
+		g.health(w)
+	default:
+		g.route(w, inner, nil)
+	}
+}
+
+type packageView struct {
+	pool.Package
+	URL string `json:"url"`
+}
+
+func (g *Gateway) listPackages(_ http.ResponseWriter, r *http.Request) (any, error) {
+	var own []packageView
+	for _, pkg := range g.pool.Packages() {
+		own = append(own, packageView{pkg, urlOf(r, packagePrefix+pkg.Name)})
+	}
+	all, merged := withPeers(g, r, "packages", own)["packages"], []packageView{}
+	slices.SortStableFunc(all, func(a, b packageView) int { return cmp.Compare(a.Name, b.Name) })
+	for _, pkg := range all {
+		if len(merged) == 0 || merged[len(merged)-1].Name != pkg.Name {
+			merged = append(merged, pkg)
+			continue
+		}
+		same := &merged[len(merged)-1]
+		same.Warm, same.Sessions, same.Standby = same.Warm || pkg.Warm, same.Sessions+pkg.Sessions, same.Standby+pkg.Standby
+	}
+	return openenv.Object{"packages": merged}, nil
+}

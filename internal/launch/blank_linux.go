@@ -1,0 +1,40 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/openenvvm/openenvvm/internal/store/snapshot"
+	"github.com/openenvvm/openenvvm/internal/vm"
+)
+
+// blankBuilder makes the snapshot from which every package with no server starts, if it has this kernel and size.
+// Most tasks are used only a few times, so a snapshot of each would cost more than it saved.
+func (l *Launcher) blankBuilder(ctx context.Context) snapshot.Builder {
+	size := fmt.Sprintf("%d MiB and %d vCPUs", l.Bundle.Machine.MemoryMiB, l.Bundle.Machine.VCPUs)
+	return snapshot.Builder{
+		Label:   "a kernel with " + size,
+		Waiting: func() {},
+		Build: func(dir string) error {
+			l.options.Log.Infof("Booting the kernel once with %s; every task of that size starts from its snapshot", size)
+			ctx, cancel := context.WithTimeout(ctx, cmp.Or(l.options.BootTimeout, defaultBootTimeout))
+			defer cancel()
+			return l.template.SaveBlank(ctx, dir)
+		},
+	}
+}
+
+// withImage starts the image in a guest that came from a blank snapshot. It closes the guest if that fails.
+func (l *Launcher) withImage(ctx context.Context, guest *vm.VM) (*vm.VM, error) {
+	if !l.options.NoServer {
+		return guest, nil
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("the VM did not answer within %v", restoreTimeout))
+	defer cancel()
+	if err := guest.StartImage(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the image: %w", err), guest.Close())
+	}
+	return guest, nil
+}

@@ -1,0 +1,74 @@
+package launch
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/network"
+)
+
+// Request is what a pool's client asks of a session. Zero fields are left to the operator and the package.
+type Request struct {
+	Package   string            `json:"package,omitempty"`
+	MemoryMiB int               `json:"memory_mb,omitempty"`
+	VCPUs     int               `json:"vcpus,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Egress    string            `json:"egress,omitempty"`
+}
+
+// The reasons for which a request is refused.
+var (
+	ErrBadRequest  = errors.New("the request does not fit")
+	ErrWiderEgress = errors.New("a session may only narrow the egress that its package has in this pool")
+)
+
+// IsPlain reports a request that changes nothing about its package.
+func (r Request) IsPlain() bool {
+	return r.MemoryMiB == 0 && r.VCPUs == 0 && len(r.Env) == 0 && r.Egress == ""
+}
+
+// With returns the options for a package as a request would have it.
+func (o Options) With(r Request, pkg *bundle.Bundle) (Options, error) {
+	o.Machine = bundle.Machine{MemoryMiB: cmp.Or(r.MemoryMiB, o.Machine.MemoryMiB), VCPUs: cmp.Or(r.VCPUs, o.Machine.VCPUs)}
+	env, err := Entries(r.Env)
+	if err = cmp.Or(err, o.MachineOf(pkg).Check()); err != nil {
+		return o, fmt.Errorf("%w: %w", ErrBadRequest, err)
+	}
+	if o.Env = slices.Concat(o.Env, env); r.Egress == "" {
+		return o, nil
+	}
+	wanted, err := network.ParseEgress(r.Egress)
+	if err != nil {
+		return o, fmt.Errorf("%w: egress: %w", ErrBadRequest, err)
+	}
+	allowed, err := o.Policy(pkg.Metadata)
+	if err != nil {
+		return o, err
+	}
+	if wanted, err = allowed.Narrow(wanted); err != nil {
+		return o, fmt.Errorf("%w, but %w", ErrWiderEgress, err)
+	}
+	o.Egress = &wanted
+	return o, nil
+}
+
+// MachineOf returns the size of a package's VMs.
+func (o Options) MachineOf(pkg *bundle.Bundle) bundle.Machine {
+	return bundle.Machine{MemoryMiB: cmp.Or(o.Machine.MemoryMiB, pkg.Machine.MemoryMiB), VCPUs: cmp.Or(o.Machine.VCPUs, pkg.Machine.VCPUs)}
+}
+
+// Entries returns variables as NAME=VALUE, in the order of their names.
+func Entries(variables map[string]string) (entries []string, err error) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if name == "" || strings.Contains(name, "=") || strings.Contains(name+variables[name], "\x00") {
+			return nil, fmt.Errorf("the variable %.64q cannot be set; a name needs a character and no =, and nothing may hold a NUL", name)
+		}
+		entries = append(entries, name+"="+variables[name])
+	}
+	return entries, nil
+}

@@ -1,0 +1,100 @@
+//go:build linux
+
+package catalogue
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agext/levenshtein"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/bundle/registry"
+)
+
+// index knows where the packages are. It reads its folders each time, and so sees every change at once.
+type index struct {
+	// named are the packages that were given one by one, which come before those in folders.
+	named   map[string]string
+	folders []string
+}
+
+func nameOf(dir string) string { return strings.TrimSuffix(filepath.Base(dir), bundle.Extension) }
+
+func isPackage(dir string) bool {
+	return strings.HasSuffix(dir, bundle.Extension) || registry.IsPackage(dir)
+}
+
+// isFolderOfPackages takes an empty folder too, which is yet to be filled. It reads no more than it must.
+func isFolderOfPackages(dir string) bool {
+	if _, err := os.Lstat(filepath.Join(dir, bundle.MetadataFile)); err == nil || isPackage(dir) {
+		return false
+	}
+	folder, err := os.Open(dir)
+	if err != nil {
+		return false
+	}
+	defer folder.Close()
+	for empty := true; ; {
+		names, _ := folder.Readdirnames(16)
+		if len(names) == 0 {
+			info, err := folder.Stat()
+			return empty && err == nil && info.IsDir()
+		}
+		for _, name := range names {
+			if !strings.HasPrefix(name, ".") && isPackage(filepath.Join(dir, name)) {
+				return true
+			}
+			empty = empty && strings.HasPrefix(name, ".")
+		}
+	}
+}
+
+// Locate returns the folder of a package, or nothing.
+func (x index) Locate(name string) string {
+	if dir, found := x.named[name]; found || name == "" || strings.HasPrefix(name, ".") || strings.ContainsAny(name, "/\x00") {
+		return dir
+	}
+	for _, folder := range x.folders {
+		for _, dir := range []string{filepath.Join(folder, name+bundle.Extension), filepath.Join(folder, name)} {
+			if info, err := os.Stat(dir); err == nil && info.IsDir() && isPackage(dir) && nameOf(dir) == name {
+				return dir
+			}
+		}
+	}
+	return ""
+}
+
+// Names implements [machine.Catalogue].
+func (x index) Names() []string {
+	names := slices.Collect(maps.Keys(x.named))
+	for _, folder := range x.folders {
+		for _, dir := range bundle.InFolder(folder) {
+			if isPackage(dir) {
+				names = append(names, nameOf(dir))
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// near returns the few names that are most like one that is unknown.
+func (x index) near(unknown string) []string {
+	const most, longestName = 3, 255
+	if unknown == "" || len(unknown) > longestName {
+		return nil
+	}
+	unknown, likeness := strings.ToLower(nameOf(unknown)), map[string]float64{}
+	for _, name := range x.Names() {
+		if score := levenshtein.Match(unknown, strings.ToLower(name), nil); score >= 0.5 {
+			likeness[name] = score
+		}
+	}
+	names := slices.SortedFunc(maps.Keys(likeness), func(a, b string) int { return cmp.Or(cmp.Compare(likeness[b], likeness[a]), cmp.Compare(a, b)) })
+	return names[:min(len(names), most)]
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+package machinetest
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+)
+
+// Open implements [machine.Machine]. A task with no command or file echoes its input.
+func (m *Machine) Open(_ context.Context, task agent.Task) (net.Conn, error) {
+	near, far := Pipe()
+	if task.File == nil && len(task.Command) == 0 {
+		go io.Copy(far, far) //nolint:errcheck // it ends when the caller closes its end
+		return near, nil
+	}
+	go func() {
+		out := &agent.Sender{To: far}
+		run := m.runCommand
+		if task.File != nil {
+			run = m.moveFile
+		}
+		// A dead guest sends nothing, not even a reset.
+		if exit := run(task, far, out); m.life.Err() == nil {
+			_ = out.Send(agent.KindExit, agent.Encode(exit))
+		}
+		_, _ = io.Copy(io.Discard, far)
+	}()
+	return near, nil
+}
+
+func readInput(from io.Reader, to io.Writer) (whole bool) {
+	for {
+		kind, payload, err := agent.ReadFrame(from)
+		if err != nil || kind == agent.KindStdin && len(payload) == 0 {
+			return err == nil
+		}
+		_, _ = to.Write(payload)
+	}
+}
+
+// runCommand knows "cat", "flood MIB", "sleep DURATION", "missing" and "package". Any other prints its task, and exits with 3.
+func (m *Machine) runCommand(task agent.Task, in io.Reader, out *agent.Sender) (exit agent.Exit) {
+	stdout, last := out.Stream(agent.KindStdout), task.Command[len(task.Command)-1]
+	switch task.Command[0] {
+	case "cat":
+		readInput(in, stdout)
+	case "flood":
+		mebibytes, _ := strconv.Atoi(last)
+		for range mebibytes {
+			_, _ = stdout.Write(bytes.Repeat([]byte("x"), 1<<20))
+		}
+	case "sleep":
+		length, _ := time.ParseDuration(last)
+		if task.Timeout > 0 && task.Timeout < length {
+			length, exit = task.Timeout, agent.Exit{Status: 137, TimedOut: true}
+		}
+		select {
+		case <-time.After(length):
+		case <-m.life.Done():
+		}
+	case "missing":
+		return agent.Exit{Status: 127, Failure: "missing: not found"}
+	case "package":
+		_, _ = io.WriteString(stdout, m.Package)
+	default:
+		_, _ = stdout.Write(agent.Encode(task))
+		_, _ = io.WriteString(out.Stream(agent.KindStderr), "not UTF-8: \xff")
+		exit.Status = 3
+	}
+	return exit
+}
+
+// moveFile keeps one file, whatever its path. A path that has "torn" in it breaks off as it is read.
+func (m *Machine) moveFile(task agent.Task, in io.Reader, out *agent.Sender) (exit agent.Exit) {
+	if task.File.Put {
+		var content bytes.Buffer
+		if readInput(in, &content) {
+			m.locked(func() { m.file, m.content = content.Bytes(), &agent.Content{Folder: task.File.Folder, Mode: 0o644} })
+		}
+		return exit
+	}
+	var file []byte
+	var content *agent.Content
+	if m.locked(func() { file, content = m.file, m.content }); content == nil {
+		return agent.Exit{Status: 1, Failure: "no such file or directory", Invalid: true, Missing: true}
+	}
+	_ = out.Send(agent.KindReply, agent.Encode(*content))
+	_, _ = out.Stream(agent.KindStdout).Write(file)
+	if strings.Contains(task.File.Path, "torn") {
+		exit = agent.Exit{Status: 1, Failure: "input/output error", Invalid: true}
+	}
+	return exit
+}

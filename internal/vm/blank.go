@@ -1,0 +1,64 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/store/cache"
+)
+
+// A blank snapshot is of a guest that has booted its kernel and has not mounted an image. All the
+// packages with one kernel and size share it, since a restored VMM opens its disks anew by name.
+
+// placeholderSize is that of the largest disk. A guest goes on believing that its disks are
+// so large, and never finds out, since a file system reads only within its own size.
+const placeholderSize = 1 << 40
+
+// BlankKey returns a string that is the same for all templates that can share a blank snapshot.
+func (t *Template) BlankKey(fit Fit) string {
+	shared, c := maps.Clone(fit), t.config
+	delete(shared, packagePart)
+	delete(shared, optionsPart)
+	files := c.Bundle.Metadata.Files
+	return cache.Key(shared, files[bundle.KernelFile], files[bundle.ModulesFile], c.Bundle.Machine, c.Link, c.DiskSize)
+}
+
+// SaveBlank boots a guest with no image, and leaves its snapshot in dir.
+func (t *Template) SaveBlank(ctx context.Context, dir string) (err error) {
+	placeholder := filepath.Join(t.work.Path, "placeholder")
+	defer os.Remove(placeholder)
+	disks := maps.Clone(t.disks)
+	for _, slot := range t.imageSlots() {
+		disks[slot] = placeholder
+	}
+	if err := errors.Join(os.WriteFile(placeholder, nil, 0o600), os.Truncate(placeholder, placeholderSize), t.shareDisks(disks)); err != nil {
+		return err
+	}
+	own := t.spec()
+	boot := agent.Boot{Blank: true, Spec: agent.Spec{Address: own.Address, Gateway: own.Gateway, GatewayMAC: own.GatewayMAC}}
+	v, err := t.bootAs(ctx, boot, disks, t.path(bundle.KernelFile), t.path(bundle.ModulesFile), true, Output{io.Discard, io.Discard})
+	if err != nil {
+		return err
+	}
+	return errors.Join(v.Save(ctx, dir), v.Close())
+}
+
+// StartImage gives a VM that was restored from a blank snapshot its template's image, and starts its command.
+func (v *VM) StartImage(ctx context.Context) error {
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
+	conn, err := v.namespace.Dial(ctx, agent.Port)
+	if err == nil {
+		defer conn.Close()
+		err = agent.Start(ctx, conn, v.token, v.template.spec())
+	}
+	return v.explain(ctx, err)
+}
