@@ -167,7 +167,7 @@ func (s *serverSearch) identify(ctx context.Context, listener netip.AddrPort) op
 
 func (s *serverSearch) neverListened(cause error) error {
 	status := s.activity.status
-	remedy := errors.New("check that the command starts an HTTP server, or raise --boot-timeout")
+	remedy := errors.New("check that the command starts an HTTP server, or raise --boot-timeout; an image that has none needs --no-server")
 	switch {
 	case status.AvailableMiB < lowMemoryMiB && status.BusyTicks > 0:
 		remedy = ErrLowMemory

@@ -13,7 +13,9 @@ def start_browser():
     from selenium.webdriver.chrome.service import Service
 
     options = webdriver.ChromeOptions()
-    for flag in "--headless=new", "--no-sandbox", "--disable-gpu":
+    # The full browser can keep drawing frames as it starts, until one emulated CPU has time for nothing else.
+    options.binary_location = "/usr/bin/chromium-headless-shell"
+    for flag in "--headless", "--no-sandbox", "--disable-gpu":
         options.add_argument(flag)
     return webdriver.Chrome(service=Service("/usr/bin/chromedriver"), options=options)
 
