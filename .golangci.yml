@@ -78,6 +78,7 @@ linters:
     misspell:
       locale: UK
       mode: restricted
+      ignore-rules: [harbor]
   exclusions:
     presets: [std-error-handling]
 formatters:

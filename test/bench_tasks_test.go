@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 )
 
 var benchTasks = flag.Int("tasks", 200, "how many tasks BenchmarkTaskSet converts and plays")
@@ -65,7 +67,9 @@ func BenchmarkTaskSet(b *testing.B) {
 	// Each task adds a few bytes to the base.
 	b.ReportMetric(diskMiB(b, out)/imageMiB(b, out+"/task0.microvm"), "disk/layers")
 
-	p := startPoolOf(b, out, "--max", fmt.Sprint(slots), "--queue-timeout", "10m")
+	group := newLimitedGroup(b)
+	process := group.run(vmCommand(b, "pool", out, "--queue-timeout", "10m"))
+	p := poolProcess{process, process.url()}
 	play := func(name string) {
 		s := p.createWith(`{"package":"` + name + `"}`)
 		if got := p.sh(s.ID, "cat /name"); got != name {
@@ -84,8 +88,14 @@ func BenchmarkTaskSet(b *testing.B) {
 		within(b, time.Hour, "a collection", func() bool { return p.metric("go_gc_duration_seconds_count") > collections+2 })
 		return p.metric("process_open_fds"), p.metric("go_memstats_next_gc_bytes") / 2 / (1 << 20)
 	}
-	play("task0")
+	first := p.createWith(`{"package":"task0"}`)
+	p.sh(first.ID, "cat /name")
+	vmMiB := int64(memory.Private(first.PID) >> 20)
+	p.delete(first.ID)
 	descriptors, heap := footprint()
+	group.leave(slots * vmMiB)
+	time.Sleep(2 * time.Second) // the pool works out its limit once a second
+	b.Logf("there is memory for %d VMs of %d MiB, and the pool allows %d sessions", slots, vmMiB, p.status().MaxSessions)
 	var players errgroup.Group
 	players.SetLimit(atOnce)
 	rows.time("play", func() {

@@ -19,12 +19,12 @@ import (
 
 // limitedGroup is a memory cgroup such as Kubernetes gives a container.
 type limitedGroup struct {
-	t       *testing.T
+	t       testing.TB
 	dir     string
 	unified bool
 }
 
-func newLimitedGroup(t *testing.T) limitedGroup {
+func newLimitedGroup(t testing.TB) limitedGroup {
 	const mount = "/sys/fs/cgroup"
 	var filesystem unix.Statfs_t
 	check(t, unix.Statfs(mount, &filesystem))

@@ -27,7 +27,8 @@ def birth_time_reader() -> Callable[[bytes], tuple[int, int] | None]:
     no_follow, birth_time, offset = 0x100, 0x800, 80
 
     def read(path: bytes) -> tuple[int, int] | None:
-        if syscall(statx, 0, path, no_follow, birth_time, result) or not struct.unpack_from("I", result)[0] & birth_time:
+        failed = syscall(statx, 0, path, no_follow, birth_time, result)
+        if failed or not struct.unpack_from("I", result)[0] & birth_time:
             return None
         return struct.unpack_from("qI", result, offset)
 

@@ -139,7 +139,7 @@ func (m *member) inDraft(step func() error) (err error) {
 }
 
 func (s *set) obtain(ctx context.Context, m *member) (err error) {
-	if m.image, err = m.conversion.obtain(ctx); err != nil {
+	if m.image, err = m.obtain(ctx); err != nil {
 		return err
 	}
 	m.fromEngine = m.engine != nil

@@ -111,7 +111,7 @@ func (g *Gateway) createSession(w http.ResponseWriter, r *http.Request) (any, er
 	}
 	var s *session.Session
 	if request.Checkpoint == nil {
-		if s, err = g.router.create(w, withWish(r, request.Request), session.ByURL, body); err != nil {
+		if s, err = g.router.create(w, withDemand(r, request.Request), session.ByURL, body); err != nil {
 			return nil, err
 		}
 		err = s.Start(r.Context())

@@ -119,7 +119,7 @@ func (g *Gateway) putFile(w http.ResponseWriter, r *http.Request, s *session.Ses
 			n, readErr := body.Read(buffer)
 			if _, err := out.Stream(agent.KindStdin).Write(buffer[:n]); err != nil {
 				break
-			} else if readErr == io.EOF {
+			} else if errors.Is(readErr, io.EOF) {
 				_ = out.Send(agent.KindStdin, nil) // the reader sees whatever broke
 				break
 			} else if readErr != nil {

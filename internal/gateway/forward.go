@@ -60,7 +60,7 @@ func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer net
 	transfer := newTransfer(w, r, c.stall)
 	defer transfer.done()
 	r = r.Clone(r.Context())
-	r.URL = cmp.Or(wishOf(r).url, r.URL)
+	r.URL = cmp.Or(demandOf(r).url, r.URL)
 	if body != nil {
 		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 	} else {

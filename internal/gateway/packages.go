@@ -15,32 +15,32 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/session"
 )
 
-// wish is what a request asks of a new session, and the URL at which it did, for any peer that is to serve it.
-type wish struct {
+// demand is what a request asks of a new session, and the URL at which it did, for any peer that is to serve it.
+type demand struct {
 	launch.Request
 	url *url.URL
 }
 
-type wishKey struct{}
+type demandKey struct{}
 
-func withWish(r *http.Request, request launch.Request) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), wishKey{}, wish{request, r.URL}))
+func withDemand(r *http.Request, request launch.Request) *http.Request {
+	return r.WithContext(context.WithValue(r.Context(), demandKey{}, demand{request, r.URL}))
 }
 
-func wishOf(r *http.Request) wish {
-	w, _ := r.Context().Value(wishKey{}).(wish)
+func demandOf(r *http.Request) demand {
+	w, _ := r.Context().Value(demandKey{}).(demand)
 	return w
 }
 
 // serveBelowPackage serves a package as a pool of it alone would at its root.
 func (g *Gateway) serveBelowPackage(w http.ResponseWriter, r *http.Request, name string) {
-	r = withWish(r, launch.Request{Package: name})
+	r = withDemand(r, launch.Request{Package: name})
 	inner := below(r, packagePrefix+name)
 	switch {
 	case isEpisodeSocket(inner):
 		g.serveSocket(w, r, inner.URL.Path, r.URL.Query().Get("session_id"))
 	case inner.URL.Path == "/health" && r.Method == http.MethodGet:
-		s, err := g.pool.NewSession(session.ByURL, wishOf(r).Request)
+		s, err := g.pool.NewSession(session.ByURL, demandOf(r).Request)
 		if err != nil {
 			writeError(w, err)
 			return

@@ -126,7 +126,7 @@ func (c *clusterRouter) isGone(peer netip.AddrPort, err error) bool {
 // its offer. A pool that has the package warm comes first, and then any that has a slot.
 func (c *clusterRouter) place(r *http.Request, kind session.Kind, offer offering) (_ *session.Session, err error) {
 	from := originOf(r)
-	s, err := c.pool.NewSession(kind, wishOf(r).Request)
+	s, err := c.pool.NewSession(kind, demandOf(r).Request)
 	if lacks := errors.As(err, new(*machine.UnknownError)) || errors.As(err, new(*machine.BrokenError)); err != nil {
 		if lacks && from.offer != noOffer {
 			return nil, errNoSlot

@@ -31,7 +31,7 @@ func (g *Gateway) proxy(w http.ResponseWriter, r *http.Request, s *session.Sessi
 	if s != nil {
 		prefix = sessionPrefix + s.ID
 	} else {
-		request := wishOf(r).Request
+		request := demandOf(r).Request
 		if request.Package != "" {
 			prefix = packagePrefix + request.Package
 		}

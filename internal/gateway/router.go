@@ -22,7 +22,7 @@ type router interface {
 	open(r *http.Request, path, id string) (stream, error)
 	// find returns the session with an id.
 	find(w http.ResponseWriter, r *http.Request, id string, body []byte) (*session.Session, error)
-	// create returns a new session, as the request wishes it, for the caller to start.
+	// create returns a new session, as the request asks for it, for the caller to start.
 	create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error)
 	// findCheckpoint returns nil if a checkpoint is for this pool to look up.
 	findCheckpoint(w http.ResponseWriter, r *http.Request, id string, body []byte) error
@@ -45,7 +45,7 @@ type localRouter struct{ pool *pool.Pool }
 
 func (l localRouter) open(r *http.Request, path, id string) (stream, error) {
 	if id == "" {
-		s, err := l.pool.NewSession(session.BySocket, wishOf(r).Request)
+		s, err := l.pool.NewSession(session.BySocket, demandOf(r).Request)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func (l localRouter) find(_ http.ResponseWriter, _ *http.Request, id string, _ [
 }
 
 func (l localRouter) create(_ http.ResponseWriter, r *http.Request, kind session.Kind, _ []byte) (*session.Session, error) {
-	return l.pool.NewSession(kind, wishOf(r).Request)
+	return l.pool.NewSession(kind, demandOf(r).Request)
 }
 
 func (localRouter) findCheckpoint(http.ResponseWriter, *http.Request, string, []byte) error {

@@ -125,7 +125,7 @@ func TestFilesGoInAndOut(t *testing.T) {
 }
 
 func TestNoWebPageReachesCommandsOrFiles(t *testing.T) {
-	simulate(t, func(t *testing.T, r *rig) {
+	simulate(t, func(_ *testing.T, r *rig) {
 		r.start()
 		id := r.create()
 		for _, header := range [][]string{{"User-Agent", "Mozilla/5.0"}, {"Origin", r.base}, {"Sec-Fetch-Site", "same-origin"}} {

@@ -136,6 +136,9 @@ func (v *vmTrial) prepare(ctx context.Context) (err error) {
 	if v.launcher, err = launch.New(ctx, v.Launch); err != nil {
 		return err
 	}
+	if v.launcher.Options().NoServer {
+		return errors.New("it has no server, and validate judges only servers; try it with run and exec")
+	}
 	meta, patience := v.launcher.Bundle.Metadata, DefaultTimeout
 	if v.launcher.VMM.Emulated() {
 		patience *= 3

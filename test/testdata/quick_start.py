@@ -1,4 +1,4 @@
-"""Scores completions as TRL's quick start does: its reset is local, and its tool steps a server that was never reset."""
+"""Scores completions as TRL's quick start does: its reset is local, and it steps a server that was never reset."""
 
 import sys
 

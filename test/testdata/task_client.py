@@ -12,7 +12,8 @@ pool = openenvvm.Pool(sys.argv[1])
 names = [package.name for package in pool.packages()]
 with pool.session(package=names[0], env={"EXTRA": "a b"}) as session, tempfile.TemporaryDirectory() as top:
     assert session in pool.sessions() and session.package == names[0]
-    assert session.exec("cat; echo $EXTRA >&2; exit 4", stdin="é") == openenvvm.ExecResult(4, "é", "a b\n", False, False)
+    result = session.exec("cat; echo $EXTRA >&2; exit 4", stdin="é")
+    assert result == openenvvm.ExecResult(4, "é", "a b\n", False, False)
     assert session.exec(["sleep", "100"], timeout_s=0.5).timed_out
 
     source, copy = pathlib.Path(top, "source"), pathlib.Path(top, "new", "copy")

@@ -45,7 +45,7 @@ def remember(recent: dict[int, None], value: int) -> None:
 class Follower:
     """Keeps track of one library's generators.
 
-    Only `settle` may let go of the GIL, as os.urandom and numpy's larger arrays do. Another thread could draw meanwhile.
+    Only `settle` may let go of the GIL, as os.urandom and numpy's large arrays do, since another thread could draw.
     """
 
     def prepare(self) -> None:
@@ -88,7 +88,8 @@ class Stdlib(Follower):
             note(self, hash(tuple(state[1])) in saved_states)
 
         shared = random._inst
-        for wrapper, method in ((noting_seed, seed), (noting_getstate, getstate), (noting_setstate, setstate)):
+        wrappers: list[Any] = [noting_seed, noting_getstate, noting_setstate]
+        for wrapper, method in zip(wrappers, (seed, getstate, setstate)):
             wrapper.__annotations__ = {}
             setattr(random.Random, method.__name__, functools.update_wrapper(wrapper, method))
             setattr(random, method.__name__, getattr(shared, method.__name__))

@@ -54,15 +54,15 @@ type Checkpoint struct {
 // when they were made. It also has those of earlier packages at its path, which
 // no longer fit, so that they can be seen and deleted. It is safe for concurrent use.
 type Store struct {
-	*shelf
+	*scope
 	// folder is named after the package's path, and new checkpoints go into it.
 	folder, contents string
 	fit              vm.Fit
 	request          launch.Request
 }
 
-// shelf is what the stores of one pool share.
-type shelf struct {
+// scope is what the stores of one pool share.
+type scope struct {
 	has    func(dir string) bool
 	quota  int64
 	suffix string
@@ -74,7 +74,7 @@ type shelf struct {
 func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store {
 	Publish()
 	s := &Store{folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit}
-	s.shelf = &shelf{quota: quota, suffix: suffix, has: func(dir string) bool {
+	s.scope = &scope{quota: quota, suffix: suffix, has: func(dir string) bool {
 		r, _ := readRecord(dir)
 		return filepath.Base(filepath.Dir(dir)) == s.folder || r.Contents == s.contents
 	}}
@@ -84,7 +84,7 @@ func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store
 // NewSharedStore returns the store of a pool with many packages, whose folders locate finds by their names.
 // Checkpoints are added and used through [Store.For].
 func NewSharedStore(locate func(name string) (dir string), quota int64, suffix string) *Store {
-	return &Store{shelf: &shelf{quota: quota, suffix: suffix, has: func(dir string) bool {
+	return &Store{scope: &scope{quota: quota, suffix: suffix, has: func(dir string) bool {
 		r, _ := readRecord(dir)
 		return r.Request.Package != "" && filepath.Base(filepath.Dir(dir)) == folderOf(locate(r.Request.Package))
 	}}}
@@ -92,7 +92,7 @@ func NewSharedStore(locate func(name string) (dir string), quota int64, suffix s
 
 // For returns the store as it is for the VMs of a request. It has the same checkpoints and quota.
 func (s *Store) For(pkg *bundle.Bundle, fit vm.Fit, request launch.Request) *Store {
-	return &Store{shelf: s.shelf, folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit, request: request}
+	return &Store{scope: s.scope, folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit, request: request}
 }
 
 // Request returns what a checkpoint's session had asked for.

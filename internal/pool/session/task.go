@@ -40,7 +40,10 @@ func (s *Session) OpenTask(ctx context.Context, task agent.Task) (opened net.Con
 type TaskKind bool
 
 // The kinds. An interactive task may never end.
-const Awaited, Interactive TaskKind = true, false
+const (
+	Awaited     TaskKind = true
+	Interactive TaskKind = false
+)
 
 // lastWords is how long a task that broke off waits to learn whether its VM has died.
 const lastWords = 3 * time.Second

@@ -1,0 +1,44 @@
+//go:build linux
+
+package pool
+
+import (
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+)
+
+// Package is a look at one of a pool's packages.
+type Package struct {
+	Name string `json:"name"`
+	// Warm says that it is open, and has started a VM.
+	Warm     bool `json:"warm"`
+	Sessions int  `json:"sessions"`
+	Standby  int  `json:"standby"`
+}
+
+// Packages lists the catalogue.
+func (p *Pool) Packages() []Package {
+	names, open := p.catalogue.Names(), map[string]Package{}
+	p.mu.Lock()
+	for _, t := range p.templates {
+		pkg := open[t.info.Request.Package]
+		open[t.info.Request.Package] = Package{Warm: pkg.Warm || t.warm, Sessions: pkg.Sessions + len(t.users), Standby: pkg.Standby + t.standingBy()}
+	}
+	p.mu.Unlock()
+	all := make([]Package, len(names))
+	for i, name := range names {
+		all[i] = open[name]
+		all[i].Name = name
+	}
+	return all
+}
+
+// HasOnePackage reports that sessions need not name theirs.
+func (p *Pool) HasOnePackage() bool { return p.only != nil }
+
+// IsWarm reports whether a session's VM would start from a package that is open.
+func (p *Pool) IsWarm(s *session.Session) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t := p.templates[s.Info().Key]
+	return t != nil && (t.warm || t.starting > 0 || t == p.only)
+}
