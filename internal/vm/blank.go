@@ -60,5 +60,8 @@ func (v *VM) StartImage(ctx context.Context) error {
 		defer conn.Close()
 		err = agent.Start(ctx, conn, v.token, v.template.spec())
 	}
+	if err != nil && v.life.Err() == nil && ctx.Err() != nil {
+		return v.withConsole(context.Cause(ctx))
+	}
 	return v.explain(ctx, err)
 }
