@@ -120,7 +120,7 @@ func TestCluster(t *testing.T) {
 		within(t, startPatience(), "the rollout", func() bool {
 			return strings.Contains(tool(t, "kubectl", "rollout", "status", "--watch=false", deployment), "successfully rolled out")
 		})
-		eventually(t, "the old pods to go", func() bool { return len(pods(t)) == 2 })
+		within(t, startPatience(), "the old pods to go", func() bool { return len(pods(t)) == 2 })
 	}
 	rolledOut()
 	token, err := base64.StdEncoding.DecodeString(tool(t, "kubectl", "get", "secret", "probe-openenvvm", "-o", "jsonpath={.data.token}"))
