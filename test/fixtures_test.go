@@ -40,6 +40,9 @@ func prepareFixtures() error {
 			return err
 		}
 	}
+	if slices.Contains(strings.Split(*only, ","), "tasks") {
+		return convertTasks()
+	}
 	return nil
 }
 

@@ -32,6 +32,9 @@ SLOT_SIZE = 32
 THREAD_PREFIX = "ovm"
 ANSWER_SOCKET = "\0openenvvm-reseed"
 
+# No other thread may demand the GIL for this long, which allows for a scan of a large heap under emulation.
+KEEP_GIL_S = 60
+
 # How many recent states or seeds are remembered, so that memory stays flat.
 REMEMBERED = 256
 
@@ -284,7 +287,7 @@ class Listener:
 
     def do_requests(self) -> str:
         """Several are waiting if the process was busy in C through one clone after another."""
-        sys.setswitchinterval(1)
+        sys.setswitchinterval(KEEP_GIL_S)
         before, self.done = self.done, bytearray(self.mailbox)
         slots = [slice(request * SLOT_SIZE, (request + 1) * SLOT_SIZE) for request in REQUESTS]
         asked = {request for request in REQUESTS if self.done[slots[request]] != before[slots[request]]}

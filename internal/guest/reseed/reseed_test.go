@@ -130,6 +130,25 @@ print(random.random())`)
 	}
 }
 
+func TestASlowReseedKeepsTheGIL(t *testing.T) {
+	// A follower that takes seconds comes before the one that reseeds.
+	p := startPython(t, `
+import ctypes, random, time
+class Slow(sitecustomize.Follower):
+    def reseed(self, *_):
+        end = time.monotonic() + 1.5
+        while time.monotonic() < end: pass
+sitecustomize.listener.followers.insert(0, Slow())
+random.seed(42)
+ctypes.PyDLL(None).system(b"echo busy; read line")
+print(random.random())`)
+	p.line()
+	p.reseed(agent.ReseedAll)
+	if drawn := p.next(); drawn == firstOf42 {
+		t.Error("it drew from its parent's stream")
+	}
+}
+
 func TestARestoreLeavesASeededGenerator(t *testing.T) {
 	p := startPython(t, `
 import random
