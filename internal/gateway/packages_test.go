@@ -3,6 +3,7 @@
 package gateway_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -102,6 +103,20 @@ func TestAPackageThatIsBrokenOrSlowHoldsUpNoOther(t *testing.T) {
 				t.Errorf("a slow package gave %v", got)
 			}
 		}
+	})
+}
+
+func TestATasksFirstVMIsTriedAgain(t *testing.T) {
+	simulate(t, func(_ *testing.T, r *rig) {
+		withPackages(r, "task")
+		r.source.Before = func(operation string, pid int) error {
+			if operation == "start" && pid == 1 {
+				return errors.New("the VM stopped unexpectedly")
+			}
+			return nil
+		}
+		r.start()
+		r.createOf("task")
 	})
 }
 

@@ -3,10 +3,12 @@
 package pool
 
 import (
+	"errors"
 	"runtime"
 	"slices"
 
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/metrics"
 )
 
@@ -116,9 +118,10 @@ func (s pendingVM) fail(err error) {
 	s.Metrics.Fail(metrics.VMStart)
 	s.backingOff = true
 	s.recent = slices.DeleteFunc(s.recent, func(t *template) bool { return t == s.template })
-	// If a package does not open, all who wait for it are told.
+	// If a package does not open or its server does not boot, all who wait for it are told.
+	final := s.first && (!s.info.NoServer || errors.As(err, new(*machine.BrokenError)))
 	for told := true; told; {
-		told = s.deliver(delivery{err: err, final: !s.warm}) && !s.warm
+		told = s.deliver(delivery{err: err, final: final}) && final
 	}
 	s.end()
 }
