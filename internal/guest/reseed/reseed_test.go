@@ -131,14 +131,18 @@ print(random.random())`)
 }
 
 func TestASlowReseedKeepsTheGIL(t *testing.T) {
-	// A follower that takes seconds comes before the one that reseeds.
+	// A follower that takes seconds comes before the one that reseeds. The process has one CPU and cannot
+	// preempt the hook's thread, as in a guest of one vCPU. docs/guest.md has the race that a second allows.
 	p := startPython(t, `
-import ctypes, random, time
-class Slow(sitecustomize.Follower):
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import ctypes, random, sys
+os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+hook = sys.meta_path[0].find_spec.__globals__  # Debian's own sitecustomize has taken its name
+class Slow(hook["Follower"]):
     def reseed(self, *_):
-        end = time.monotonic() + 1.5
-        while time.monotonic() < end: pass
-sitecustomize.listener.followers.insert(0, Slow())
+        ctypes.PyDLL(None).usleep(1_500_000)
+hook["listener"].followers.insert(0, Slow())
 random.seed(42)
 ctypes.PyDLL(None).system(b"echo busy; read line")
 print(random.random())`)
