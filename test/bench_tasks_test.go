@@ -90,7 +90,7 @@ func BenchmarkTaskSet(b *testing.B) {
 	}
 	first := p.createWith(`{"package":"task0"}`)
 	p.sh(first.ID, "cat /name")
-	vmMiB := int64(memory.Private(first.PID) >> 20)
+	vmMiB := memory.Private(first.PID) >> 20
 	p.delete(first.ID)
 	descriptors, heap := footprint()
 	group.leave(slots * vmMiB)
