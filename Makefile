@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo test test-unit test-race test-kvm test-engines test-programs test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo test test-all test-unit test-race test-kvm test-engines test-programs test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -26,6 +26,10 @@ test-unit:
 	@scripts/test-unit $(ARGS)
 
 test:
+	@scripts/test-unit
+	@OPENENVVM_TEST_QUICK=1 scripts/with-testbed scripts/test $(ARGS)
+
+test-all:
 	@scripts/test-unit
 	@scripts/with-testbed scripts/test $(ARGS)
 

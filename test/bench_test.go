@@ -27,6 +27,7 @@ var (
 // This asserts that every row is measured, and nothing of how fast it is.
 func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	pkg, live, args := probe, []int{1, 3}, []string{"--runs", "1", "--live", "3,1"}
 	if *benchSource != "" {
 		pkg, live, args = measured(), []int{1}, []string{"--runs", fmt.Sprint(*benchRuns), "--live", "1", "--boot-timeout", startPatience().String()}

@@ -66,6 +66,7 @@ func TestACommandIsPID1IfItIsAskedOrSeenToNeedIt(t *testing.T) {
 
 func TestAnOldCheckpointKeepsItsWorker(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	const timeout = 40 * time.Second
 	for name, path := range map[string]string{"by the wall clock": "/old", "by the monotonic clock": ""} {
 		t.Run(name, func(t *testing.T) {

@@ -87,6 +87,7 @@ func TestACacheThatIsMountedNodevAndNoexecServes(t *testing.T) {
 
 func TestReinstallingTheVMMKeepsSnapshotsAndCheckpoints(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	pkg := probe.path(t)
 	needVMM(t)
 	program := "qemu-system-" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]

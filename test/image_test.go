@@ -72,6 +72,7 @@ func TestAnImageIsServedWithNoEngineNoRootAndAnEmptyCache(t *testing.T) {
 
 func TestBytecodeIsCompiledInAVMWhereThereIsNoEngine(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	made := madeOutside(t, func(made string) {
 		// Most of the library goes, as a VM under emulation would take minutes to look through it.
 		dir := writeTree(t, map[string]string{"app.py": "answer = 42\n", "Dockerfile": shellBase + `COPY app.py /app/

@@ -28,6 +28,7 @@ var (
 	given    = flag.String("binary", "", "the absolute path of an openenvvm to test, instead of building one")
 	race     = flag.Bool("race-binary", false, "build the binary with the race detector")
 	vmm      = flag.String("vmm", "auto", "the VMM to test")
+	quick    = flag.Bool("quick", os.Getenv("OPENENVVM_TEST_QUICK") != "", "skip the slowest tests, as CI does")
 	slowdown = flag.Int("slowdown", 1, "multiply every time limit, for a machine that is itself emulated")
 )
 

@@ -40,6 +40,14 @@ func needFirecracker(t *testing.T) {
 	}
 }
 
+// needTime marks the slowest tests, which would take CI past half an hour.
+func needTime(t *testing.T) {
+	t.Helper()
+	if *quick {
+		t.Skip(`this is slow, so "make test-all" runs it`)
+	}
+}
+
 // madeOutside returns a folder of the test's own, which fill fills where there are Docker, Git and Go.
 func madeOutside(t *testing.T, fill func(dir string)) string {
 	dir := filepath.Join(*workDir, "made", t.Name())

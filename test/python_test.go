@@ -60,8 +60,10 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 	} {
 		t.Run(env.name, func(t *testing.T) {
 			t.Parallel()
-			if (*outside || *prepared) && env != codingEnv {
-				t.Skip("a real server takes many minutes to boot in the emulated KVM host")
+			if env != codingEnv {
+				if needTime(t); *outside || *prepared {
+					t.Skip("a real server takes many minutes to boot in the emulated KVM host")
+				}
 			}
 			if !*prepared { // which would boot for many minutes more
 				verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", startPatience().String())

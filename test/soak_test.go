@@ -48,6 +48,7 @@ func (p poolProcess) holdings(t *testing.T, cache string) holdings {
 // a hundred an abuse. Every reply to the others must be the one that their own steps lead to.
 func TestSoak(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	const rounds, players = 5, 3
 	cache := t.TempDir()
 	process := vmCommand(t, "pool", probe.path(t), "-n", "2", "--disk", "32MiB").withOwnCache(cache)
@@ -145,6 +146,7 @@ func vmmsOf(tool int) (pids []string) {
 
 func TestKillsAtRandomMomentsLeaveNothing(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	o, pkg := newOperator(t), probe.path(t)
 	run := func() *process { return vmCommand(t, "run", pkg).withOwnCache(o.cache).start() }
 	works := func() {
@@ -228,6 +230,7 @@ func TestKillsAtRandomMomentsLeaveNothing(t *testing.T) {
 
 func TestAContainerLeftByAKillIsRemoved(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	needDockerBesideVMM(t)
 	o := newOperator(t)
 	containers := func() int {

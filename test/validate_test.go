@@ -119,6 +119,7 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 
 func TestValidateComparesAVMWithDocker(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	needDockerBesideVMM(t)
 	for fault, want := range map[string]verdict{
 		"sees VM":      {"docker", report.Warn, "in_vm is false in Docker and true in the VM"},
