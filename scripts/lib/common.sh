@@ -25,7 +25,7 @@ apt_install() {
   command -v apt-get >/dev/null || die "install $* with your package manager, then try again"
   say "Installing with apt: $*"
   as_root apt-get update -qq || say "Some apt sources did not answer; going on with the others"
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
 # need PROGRAM=PACKAGE... installs the package of each program that is missing.
