@@ -120,6 +120,26 @@ func TestATasksFirstVMIsTriedAgain(t *testing.T) {
 	})
 }
 
+func TestOnlyAStandbyVMRunsACommandAheadWhichMayFail(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		withPackages(r, "task")
+		warmed := make(chan int, 8)
+		r.source.Before = func(operation string, pid int) error {
+			if operation != "task" {
+				return nil
+			}
+			warmed <- pid
+			return errors.New("there is no shell")
+		}
+		r.start()
+		r.createOf("task")
+		time.Sleep(time.Second)
+		if status := r.pool.Status(); status.Standby != 1 || len(warmed) != 1 || <-warmed != 2 {
+			t.Errorf("the second VM alone should have run a command, and stand by, in a pool of %+v", status)
+		}
+	})
+}
+
 func TestPackagesShareOneLimitAndCloseWhenIdle(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		var names []string

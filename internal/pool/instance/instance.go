@@ -5,11 +5,13 @@ package instance
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/panics"
 	"github.com/openenvvm/openenvvm/internal/pool/upstream"
@@ -123,18 +125,35 @@ func (i *Instance) Evict(cause error) {
 // Freed reports that the VM holds no memory any more.
 func (i *Instance) Freed() bool { return i.freed.Load() }
 
-// Warm readies the server for its first request.
+// Warm readies the VM for its first request.
 func (i *Instance) Warm(ctx context.Context) error {
 	info := i.Origin.Source.Info()
-	if info.NoServer {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, info.Patience/2)
 	defer cancel()
 	return panics.Catch(i.log(), func() error {
-		i.Server.Warm(ctx, info.WarmWithReset)
+		if info.NoServer {
+			i.runEmptyCommand(ctx)
+		} else {
+			i.Server.Warm(ctx, info.WarmWithReset)
+		}
 		return nil
 	})
+}
+
+// runEmptyCommand brings in the code that every command runs. It avoids the image's SHELL, which
+// may read profiles. A failure, as in an image with no shell, only leaves the first command slower.
+func (i *Instance) runEmptyCommand(ctx context.Context) {
+	ctx, cancel := i.Machine.WhileAlive(ctx)
+	defer cancel()
+	conn, err := i.Machine.Open(ctx, agent.Task{Command: []string{"/bin/sh", "-c", ":"}})
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if agent.WriteFrame(conn, agent.KindStdin, nil) == nil {
+		_, _ = agent.Follow(conn, io.Discard, io.Discard)
+	}
 }
 
 // StandBy has the VM wait for an episode.

@@ -41,7 +41,7 @@ type Source struct {
 	// AnswersNotifications has the servers answer JSON-RPC notifications, as OpenEnv's own does.
 	AnswersNotifications bool
 	// Before, if not nil, is called before "start", "restore", "pause", "resume", "dial",
-	// "capture" and "set priority", with the machine's PID. It may sleep, panic or fail the operation.
+	// "task", "capture" and "set priority", with the machine's PID. It may sleep, panic or fail the operation.
 	Before func(operation string, pid int) error
 
 	t   testing.TB

@@ -16,6 +16,9 @@ import (
 
 // Open implements [machine.Machine]. A task with no command or file echoes its input.
 func (m *Machine) Open(_ context.Context, task agent.Task) (net.Conn, error) {
+	if err := m.source.before("task", m.pid); err != nil {
+		return nil, err
+	}
 	near, far := Pipe()
 	if task.File == nil && len(task.Command) == 0 {
 		go io.Copy(far, far) //nolint:errcheck // it ends when the caller closes its end
