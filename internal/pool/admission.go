@@ -29,11 +29,13 @@ type ticket struct {
 // Admit waits until the session has a slot. A full pool gives a [*session.FullError].
 func (p *Pool) Admit(ctx context.Context, s *session.Session) error {
 	t, patience := p.enqueue(s)
-	select {
-	case err := <-t.called:
-		return err
-	case <-ctx.Done():
-	case <-time.After(patience):
+	if patience > 0 {
+		select {
+		case err := <-t.called:
+			return err
+		case <-ctx.Done():
+		case <-time.After(patience):
+		}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -61,9 +61,7 @@ func (m *Machine) act(isReset bool, a Action) (seen Observation, finished bool) 
 		m.busy++
 	})
 	defer m.locked(func() { m.busy-- })
-	select {
-	case <-time.After(a.Sleep):
-	case <-m.life.Done():
+	if !m.sleep(a.Sleep) {
 		return seen, false
 	}
 	m.locked(func() {

@@ -168,3 +168,15 @@ func (m *Machine) MemoryUse() (bytes int64) {
 	m.locked(func() { bytes = BaseMemory + m.Grown })
 	return bytes
 }
+
+// sleep reports whether the machine outlived the wait. It starts no timer that is already
+// due, since two of those at once crash the race detector under synctest (golang/go#78156).
+func (m *Machine) sleep(length time.Duration) bool {
+	if length > 0 {
+		select {
+		case <-time.After(length):
+		case <-m.life.Done():
+		}
+	}
+	return m.life.Err() == nil
+}

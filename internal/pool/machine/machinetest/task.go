@@ -65,10 +65,7 @@ func (m *Machine) runCommand(task agent.Task, in io.Reader, out *agent.Sender) (
 		if task.Timeout > 0 && task.Timeout < length {
 			length, exit = task.Timeout, agent.Exit{Status: 137, TimedOut: true}
 		}
-		select {
-		case <-time.After(length):
-		case <-m.life.Done():
-		}
+		m.sleep(length)
 	case "missing":
 		return agent.Exit{Status: 127, Failure: "missing: not found"}
 	case "package":
