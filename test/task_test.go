@@ -265,7 +265,7 @@ func TestAnyImageRunsWithNoServer(t *testing.T) {
 	t.Parallel()
 	// The probe's ENTRYPOINT knows no "sh", and exits.
 	run := vmCommand(t, "run", probe.path(t), "--no-server").start()
-	id := run.await(`Serving probe to "openenvvm exec (\w+)"`)[1]
+	id := run.await(`Serving probe to commands such as ".*openenvvm exec -it (\w+) sh"`)[1]
 	run.await("ENTRYPOINT exited")
 	if status := openenvvm(t, "exec", id, "probe", "exit", "3").start().wait(); status != 3 {
 		t.Errorf("exit status %d, want 3", status)

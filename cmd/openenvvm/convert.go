@@ -13,6 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/host/owner"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 func newConvertCommand(a *app) *cobra.Command {
@@ -62,8 +63,7 @@ tasks, OUT becomes a folder of packages that store their common layers once.`,
 			if err != nil {
 				return err
 			}
-			a.log.Infof("Wrote %s (%s root disk). Start it with \"sudo openenvvm run\"",
-				options.Output, units.BytesSize(float64(pkg.Metadata.DiskBytes())))
+			a.log.Infof("Wrote %s (%s root disk). %s", options.Output, units.BytesSize(float64(pkg.Metadata.DiskBytes())), nextStep("Start it", "run", options.Output))
 			return nil
 		},
 	}
@@ -74,6 +74,14 @@ tasks, OUT becomes a folder of packages that store their common layers once.`,
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&flags.options.NoInit, "no-init", false, "have every run make the command itself PID 1")
 	return cmd
+}
+
+// nextStep says how to use what convert has written.
+func nextStep(action, verb, output string) string {
+	if runtime.GOOS != "linux" {
+		return action + " on a Linux host"
+	}
+	return fmt.Sprintf(`%s with "%s"`, action, shell.SelfAsRoot(verb, shell.Path(output)))
 }
 
 func convertSet(ctx context.Context, a *app, tasks map[string]string, options convert.Options, jobs int) error {
@@ -95,7 +103,7 @@ func convertSet(ctx context.Context, a *app, tasks map[string]string, options co
 			written++
 		}
 	}
-	a.log.Infof(`Converted %d tasks into %s; %d had not changed, and %d failed. Serve them with "sudo openenvvm pool"`, written, options.Output, unchanged, len(failed))
+	a.log.Infof("Converted %d tasks into %s; %d had not changed, and %d failed. %s", written, options.Output, unchanged, len(failed), nextStep("Serve them", "pool", options.Output))
 	if len(failed) > 0 {
 		return fmt.Errorf("these tasks failed, and keep any package that they had: %s; mend them and convert again", strings.Join(failed, ", "))
 	}

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 // statusError is an error with an exit status of its own.
@@ -24,7 +27,7 @@ func (s quietStatus) Error() string { return fmt.Sprint("exit status ", int(s)) 
 
 // usageError is a mistake in the command line.
 func usageError(cmd *cobra.Command, err error) error {
-	return statusError{fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath()), 2}
+	return statusError{fmt.Errorf(`%w; see "%s"`, err, shell.Help(strings.Fields(cmd.CommandPath())[1:]...)), 2}
 }
 
 // oneArgument accepts one argument, and a command after "--" if the verb takes one.

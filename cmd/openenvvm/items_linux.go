@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
@@ -56,7 +56,7 @@ func findItem(ctx context.Context, id string) (item, error) {
 	case len(all) > 1:
 		return item{}, fmt.Errorf("%d ids start with %q; give more of it", len(all), id)
 	case len(all) == 0:
-		return item{}, fmt.Errorf(`no id starts with %q; "openenvvm ps -a" lists them, for the user who started them`, id)
+		return item{}, fmt.Errorf(`no id starts with %q; "%s" lists them, for the user who started them`, id, shell.Self("ps", "-a"))
 	}
 	return all[0], nil
 }
@@ -119,7 +119,7 @@ func stopItem(ctx context.Context, id string, grace time.Duration) error {
 	if err != nil {
 		return err
 	} else if it.kept != nil {
-		return errors.New(id + ` has ended already; "openenvvm cache prune --all" removes what was kept of it`)
+		return fmt.Errorf(`%s has ended already; "%s" removes what was kept of it`, id, shell.Self("cache", "prune", "--all"))
 	}
 	return it.Stop(ctx, grace)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/control"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
@@ -55,7 +56,7 @@ func (s *service) target(state string) control.Target {
 func (s *service) announce(vmm, more string) {
 	where := "at " + s.item.URL
 	if s.listener == nil {
-		where = fmt.Sprintf(`to "openenvvm exec %s"`, s.item.ID)
+		where = fmt.Sprintf(`to commands such as "%s"`, shell.Self("exec", "-it", s.item.ID, "sh"))
 	}
 	s.log.WithFields(logrus.Fields{"event": "ready", "id": s.item.ID, "url": s.item.URL}).Infof("Serving %s %s (%s, ready in %.2fs)%s",
 		s.item.Environment, where, vmm, time.Since(s.item.Created).Seconds(), more)

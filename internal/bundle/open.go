@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/textfile"
 )
 
@@ -33,11 +34,11 @@ func Open(dir string) (*Bundle, error) {
 	info, err := os.Stat(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, fmt.Errorf("there is no package at %s; make one with \"openenvvm convert DIR -o %[1]s\"", dir)
+		return nil, fmt.Errorf(`there is no package at %s; check the path, or see "%s" to make one`, dir, shell.Help("convert"))
 	case err != nil:
 		return nil, err
 	case !info.IsDir():
-		return nil, fmt.Errorf("%s is a file, but a package is a folder; make one with \"openenvvm convert\"", dir)
+		return nil, fmt.Errorf(`%s is a file, but a package is a folder; see "%s" to make one`, dir, shell.Help("convert"))
 	}
 	b := &Bundle{}
 	if b.Dir, err = filepath.Abs(dir); err != nil {
@@ -173,7 +174,7 @@ func (b *Bundle) stat(name string) (fs.FileInfo, error) {
 	info, err := os.Lstat(b.Path(name))
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && name == MetadataFile:
-		return nil, fmt.Errorf("%s is missing, so this is not a whole package; make one with \"openenvvm convert\", or copy it again", b.Path(name))
+		return nil, fmt.Errorf(`%s is missing, so this is not a whole package; copy it again, or see "%s" to make one`, b.Path(name), shell.Help("convert"))
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s is missing; %s", b.Path(name), remedy)
 	case err != nil:

@@ -8,7 +8,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,6 +17,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network/relay"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
@@ -140,4 +140,11 @@ func sendLog(conn net.Conn, t Target, follow bool) {
 }
 
 // ErrNoGuest is the answer of a target that has no VM to run a task in.
-var ErrNoGuest = errors.New(`it has no running VM; "openenvvm ps" lists the sessions that do`)
+var ErrNoGuest error = noGuestError{}
+
+// noGuestError makes its text late, since a guest's init loads this package too.
+type noGuestError struct{}
+
+func (noGuestError) Error() string {
+	return fmt.Sprintf(`it has no running VM; "%s" lists the sessions that do`, shell.Self("ps"))
+}

@@ -79,7 +79,7 @@ func (c *conversion) buildRemedy(err error, text []byte) string {
 	case c.engine.Podman && len(features) > 0 && !strings.HasPrefix(failed.Message, "exit code") && !strings.Contains(failed.Step, ": FROM "):
 		return fmt.Sprintf("\nThe Dockerfile uses %s, which may need BuildKit; Podman %s has none. Use a newer Podman, or Docker.", strings.Join(features, " and "), c.engine.Version)
 	case regexp.MustCompile(`load metadata for|resolve image config|: FROM `).MatchString(failed.Step):
-		return "\nCheck the image's name and \"docker login\", or replace the image with --base-image."
+		return "\nCheck the image's name and that Docker is logged in to its registry, or replace the image with --base-image."
 	case strings.Contains(failed.Message, "network bridge not found"):
 		return "\nThis engine has no bridge network; pass --build-network host."
 	case regexp.MustCompile(`(?i)certificate.verif|UnknownIssuer|self.signed|issuer certificate`).MatchString(failed.Output):

@@ -104,7 +104,7 @@ func clientOptions(conf *configfile.ConfigFile) ([]client.Opt, error) {
 	if name := cmp.Or(os.Getenv("DOCKER_CONTEXT"), conf.CurrentContext, "default"); host == "" && name != "default" {
 		var err error
 		if host, options, err = contextEndpoint(name); err != nil {
-			return nil, fmt.Errorf("reading the Docker context %q: %w; choose one with \"docker context use\"", name, err)
+			return nil, fmt.Errorf("reading the Docker context %q: %w; choose another, as with \"docker context use default\"", name, err)
 		}
 	}
 	if _, err := os.Stat(strings.TrimPrefix(client.DefaultDockerHost, "unix://")); host == "" && err != nil {

@@ -30,7 +30,7 @@ func (e *Engine) Obtain(ctx context.Context, ref, tag, platform string, pull boo
 		case err != nil && found != nil:
 			return nil, fmt.Errorf("could not pull %s: %w\nLeave out --pull to use the image that the engine has", ref, err)
 		case err != nil:
-			return nil, fmt.Errorf("the engine has no image %s, and could not pull it: %w\nCheck its name and \"docker login\"", ref, err)
+			return nil, fmt.Errorf("the engine has no image %s, and could not pull it: %w\nCheck its name, and that docker login has been run for its registry", ref, err)
 		}
 	}
 	return found, e.api.ImageTag(ctx, found.Config.ID, tag)

@@ -18,6 +18,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/text/report"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm"
 	"github.com/openenvvm/openenvvm/internal/vm/firecracker"
 	"github.com/openenvvm/openenvvm/internal/vm/qemu"
@@ -60,7 +61,7 @@ func checkKVM(ctx context.Context) []Check {
 }
 
 func checkFirecracker() []Check {
-	const install = `Run "openenvvm doctor --install", with its folder on PATH.`
+	install := fmt.Sprintf(`Run "%s", with its folder on PATH.`, shell.Self("doctor", "--install"))
 	engine, err := firecracker.Find()
 	if err == nil {
 		err = cmp.Or(engine.CheckVersion(), engine.CheckForks())
@@ -80,7 +81,8 @@ func checkFirecracker() []Check {
 func checkNetwork() Check {
 	const name = "network"
 	if err := unix.Access(confine.TunDevice, unix.R_OK|unix.W_OK); err != nil {
-		return Check{name, report.Fail, fmt.Sprintf("%s: %v", confine.TunDevice, err), `Run "modprobe tun", pass the device to this container, or use sudo. Without root, its mode must be 0666.`}
+		return Check{name, report.Fail, fmt.Sprintf("%s: %v", confine.TunDevice, err),
+			fmt.Sprintf(`Run "%s", pass the device to this container, or use sudo. Without root, its mode must be 0666.`, shell.AsRoot("modprobe", "tun"))}
 	}
 	link, _ := network.ParseLink(network.DefaultAddress)
 	namespace, err := network.New(link)
@@ -89,7 +91,7 @@ func checkNetwork() Check {
 	}
 	defer namespace.Close()
 	if err := namespace.Relay(network.Policy{}, nil); err != nil {
-		return Check{name, report.Warn, err.Error(), `Guests cannot connect out until "modprobe nft_chain_nat" and "modprobe nft_redir" work.`}
+		return Check{name, report.Warn, err.Error(), fmt.Sprintf(`Guests cannot connect out until "%s" works.`, shell.AsRoot("modprobe", "-a", "nft_chain_nat", "nft_redir"))}
 	}
 	return passed(name, "a namespace with a TAP device and an egress rule can be made")
 }
@@ -118,7 +120,7 @@ func checkLimits() Check {
 	text := fmt.Sprintf("%d descriptors, and %s of free memory", descriptors, units.BytesSize(float64(available)))
 	var remedies []string
 	if descriptors < leastDescriptors {
-		remedies = append(remedies, `Each session needs 16 descriptors; raise "ulimit -Hn", or LimitNOFILE in a unit.`)
+		remedies = append(remedies, `Each session needs 16 descriptors; raise the hard limit that "ulimit -Hn" shows, or LimitNOFILE in a unit.`)
 	}
 	if available < leastMemory {
 		remedies = append(remedies, "Free some memory, or raise this container's limit.")
@@ -130,7 +132,8 @@ func checkLimits() Check {
 }
 
 func checkDisk() Check {
-	const remedy, comfortable = `Run "openenvvm cache prune", or set OPENENVVM_CACHE to a folder on another disk.`, 5 << 30
+	const comfortable = 5 << 30
+	remedy := fmt.Sprintf(`Run "%s", or set OPENENVVM_CACHE to a folder on another disk.`, shell.Self("cache", "prune"))
 	var disk unix.Statfs_t
 	dir, err := cache.Dir("")
 	if err == nil {

@@ -14,7 +14,7 @@ import (
 func (l *Launcher) defaultKernel(ctx context.Context) (string, error) {
 	dir, err := kernel.Default(ctx, l.Bundle.Metadata.Arch, docker.Build{Dockerfile: kernels.Debian, Progress: docker.Silent{}}, registry.LogProgress(l.options.Log))
 	if err != nil {
-		return "", fmt.Errorf("obtaining the default kernel: %w\nAny \"openenvvm convert\" by this user leaves it in the cache", err)
+		return "", fmt.Errorf("obtaining the default kernel: %w\nConverting any environment as this user leaves it in the cache", err)
 	}
 	return dir, nil
 }

@@ -89,7 +89,7 @@ func (p *Pool) findShortage(open, descriptors int) error {
 	case known && free < 2*vm.DiskReserve:
 		return fmt.Errorf("the cache's disk has %d MiB left; free some, or move OPENENVVM_CACHE: %w", free>>20, syscall.ENOSPC)
 	case open > descriptors-2*descriptorsPerVM:
-		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise it with "ulimit -n" or LimitNOFILE`, descriptors)
+		return fmt.Errorf(`the pool is near its limit of %d descriptors; raise the hard limit that "ulimit -Hn" shows, or LimitNOFILE in a unit`, descriptors)
 	}
 	return nil
 }

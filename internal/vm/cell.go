@@ -16,6 +16,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/host/cgroup"
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -79,7 +80,7 @@ func (c *cell) open(t *Template, toSave bool) (err error) {
 		c.group, err = parent.New(limits)
 	}
 	if err != nil {
-		warnOfNoLimits.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "openenvvm doctor"`, err) })
+		warnOfNoLimits.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "%s"`, err, shell.Self("doctor")) })
 	}
 	return c.own("")
 }

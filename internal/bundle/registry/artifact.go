@@ -22,6 +22,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 // Scheme comes before a reference where a package's folder could stand.
@@ -78,7 +79,7 @@ func remoteOptions(ctx context.Context) []remote.Option {
 }
 
 // explain adds the remedy to a registry's refusal.
-func explain(err error) error {
+func explain(err error, registry name.Registry) error {
 	var refusal *transport.Error
 	switch {
 	case err == nil:
@@ -86,7 +87,7 @@ func explain(err error) error {
 	case !errors.As(err, &refusal):
 		return err
 	case refusal.StatusCode == http.StatusUnauthorized, refusal.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("%w\nLog in with \"docker login\". Under sudo, a credential helper is used only if DOCKER_CONFIG is set", err)
+		return fmt.Errorf("%w\nLog in with \"%s\". Under sudo, a credential helper is used only if DOCKER_CONFIG is set", err, loginCommand(registry))
 	case refusal.StatusCode == http.StatusNotFound:
 		return fmt.Errorf("%w\nCheck the name and the tag, or push it first", err)
 	}
@@ -109,4 +110,12 @@ func (c *counter) Read(p []byte) (int, error) {
 	c.done += int64(n)
 	c.tell(c.done)
 	return n, err
+}
+
+// loginCommand names the registry, unless that is Docker Hub, which is the default.
+func loginCommand(registry name.Registry) string {
+	if registry.RegistryStr() == name.DefaultRegistry {
+		return "docker login"
+	}
+	return shell.Join("docker", "login", registry.RegistryStr())
 }

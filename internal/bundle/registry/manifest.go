@@ -3,7 +3,6 @@ package registry
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 const (
@@ -50,7 +50,7 @@ func partSize(fileSize int64) int64 {
 func parseManifest(text []byte) (files []file, _ error) {
 	manifest, err := v1.ParseManifest(bytes.NewReader(text))
 	if err != nil || manifest.Config.MediaType != configType && manifest.Annotations[packageKey] == "" {
-		return nil, errors.New(`is not a package of openenvvm; if it is an image, make one with "openenvvm convert registry:IMAGE"`)
+		return nil, fmt.Errorf(`is not a package of openenvvm; if it is an image, put registry: before its name and see "%s"`, shell.Help("convert"))
 	}
 	for _, blob := range manifest.Layers {
 		name := blob.Annotations[nameKey]

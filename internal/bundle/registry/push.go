@@ -63,7 +63,7 @@ func Push(ctx context.Context, dir, reference string, progress Progress) (string
 	about, _ := json.Marshal(map[string]string{"name": pkg.Metadata.EnvName, "architecture": pkg.Metadata.Arch, "os": "linux"})
 	config := static.NewLayer(about, configType)
 	if err := pusher.Upload(ctx, ref.Context(), config); err != nil {
-		return "", fmt.Errorf("pushing to %s: %w", ref, explain(err))
+		return "", fmt.Errorf("pushing to %s: %w", ref, explain(err, ref.Context().Registry))
 	}
 	described, _ := partial.Descriptor(config) // it is in memory
 	manifest := v1.Manifest{SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: *described}
@@ -72,7 +72,7 @@ func Push(ctx context.Context, dir, reference string, progress Progress) (string
 			return pusher.Upload(ctx, ref.Context(), layer)
 		})
 		if err != nil {
-			return "", fmt.Errorf("pushing %s to %s: %w", name, ref, explain(err))
+			return "", fmt.Errorf("pushing %s to %s: %w", name, ref, explain(err, ref.Context().Registry))
 		}
 		manifest.Layers = append(manifest.Layers, parts...)
 	}
@@ -84,7 +84,7 @@ func Push(ctx context.Context, dir, reference string, progress Progress) (string
 		err = pusher.Put(ctx, ref, rawManifest(text))
 	}
 	if err != nil {
-		return "", fmt.Errorf("pushing to %s: %w", ref, explain(err))
+		return "", fmt.Errorf("pushing to %s: %w", ref, explain(err, ref.Context().Registry))
 	}
 	return ref.Context().Digest(fmt.Sprintf("sha256:%x", sha256.Sum256(text))).String(), nil
 }

@@ -46,7 +46,7 @@ func NewRepository(ctx context.Context, repository name.Repository) (*Repository
 // Manifest returns what a tag or a digest of the repository names.
 func (r *Repository) Manifest(ctx context.Context, ref name.Reference) (*remote.Descriptor, error) {
 	found, err := r.puller.Get(ctx, ref)
-	return found, explain(err)
+	return found, explain(err, ref.Context().Registry)
 }
 
 // Blobs are open blobs of the cache.
@@ -84,7 +84,7 @@ func (r *Repository) Fetch(ctx context.Context, label string, wanted []v1.Descri
 				return r.download(fetching, d, path, func(now int64) { progress(count(now), total) })
 			})
 			if err != nil {
-				return fmt.Errorf("the blob %.19s: %w", d.Digest, explain(err))
+				return fmt.Errorf("the blob %.19s: %w", d.Digest, explain(err, r.name.Registry))
 			}
 			count(d.Size)
 			return nil

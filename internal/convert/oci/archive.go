@@ -27,7 +27,7 @@ const (
 
 var (
 	errCutShort  = errors.New("the archive is cut short; copy or save it again")
-	errNoArchive = errors.New(`it is cut short, or is no archive of an image; write one with "docker save", and not "docker export"`)
+	errNoArchive = errors.New(`it is cut short, or is no archive of an image; docker save writes one, and docker export does not`)
 )
 
 // OpenArchive opens an image in a file that "docker save" wrote, or in a tar of an OCI layout. The tag may be

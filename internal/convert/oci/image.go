@@ -17,6 +17,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 const (
@@ -110,7 +111,7 @@ func (i *Image) resolve(text []byte, arch string, read func(v1.Descriptor) ([]by
 
 func (i *Image) readManifest(doc document, arch string, read func(v1.Descriptor) ([]byte, error)) error {
 	if doc.Config.MediaType != types.OCIConfigJSON && doc.Config.MediaType != types.DockerConfigJSON {
-		return fmt.Errorf("it is not an image: its configuration has the type %.100q. If it is a package, use \"openenvvm pull\"", doc.Config.MediaType)
+		return fmt.Errorf("it is not an image: its configuration has the type %.100q. If it is a package, see \"%s\"", doc.Config.MediaType, shell.Help("pull"))
 	}
 	config, err := read(doc.Config)
 	if err == nil {

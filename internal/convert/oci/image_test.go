@@ -234,7 +234,7 @@ func TestArchivesAsPeopleSaveThem(t *testing.T) {
 	openArchive(t, both, "1").has(t, "the first")
 	openArchive(t, both, "").fails(t, "several images")
 	openArchive(t, both, "three").fails(t, "no image named three")
-	openArchive(t, tarOf("a container's files"), "").fails(t, `not "docker export"`)
+	openArchive(t, tarOf("a container's files"), "").fails(t, "docker export does not")
 	openArchive(t, bytes.Replace(plain, []byte(`"serve"`), []byte(`"other"`), 1), "").fails(t, "not have the digest")
 	openArchive(t, zipped.Bytes()[:zipped.Len()/2], "").fails(t, "cut short")
 	// The last 1,024 bytes only mark the end, and the 512 before them end in padding.

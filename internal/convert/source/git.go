@@ -58,7 +58,7 @@ func (s Source) clone(ctx context.Context, dir string, detail func(string)) erro
 	if err != nil {
 		// A short commit id, or a server with no shallow clones, needs the whole history.
 		if _, err := git("fetch", "-q", "--tags", "origin"); err != nil {
-			return fmt.Errorf("%w\nCheck the URL, and that \"git clone\" can reach it", err)
+			return fmt.Errorf("%w\nCheck the URL, and that git can reach it", err)
 		}
 		if _, err = git("fetch", "-q", "origin", cmp.Or(s.Revision, "HEAD")); err != nil {
 			revision = s.Revision

@@ -13,6 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -78,6 +79,6 @@ func (i *Instance) keepIfFailed() {
 	if err := i.Origin.Source.Keep(i.Machine, episode, i.fleet.config.KeepFailed); err != nil {
 		i.log().Warnf("The failed episode could not be kept: %v", err)
 	} else {
-		i.log().Info(`Kept the failed episode for "openenvvm logs" and "openenvvm exec"`)
+		i.log().Infof(`Kept the failed episode; "%s" lists it for logs and exec`, shell.Self("ps", "-a"))
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
@@ -120,7 +121,7 @@ func List() (all []Episode, err error) {
 // Visit calls use with a copy of the episode's VM, which is destroyed afterwards.
 func (e Episode) Visit(ctx context.Context, log logrus.FieldLogger, use func(*vm.VM) error) (err error) {
 	if e.Unsaved != "" {
-		return fmt.Errorf(`only the output of %s was kept, which "openenvvm logs" shows; its VM could not be saved: %s`, e.ID, e.Unsaved)
+		return fmt.Errorf(`only the output of %s was kept, which "%s" shows; its VM could not be saved: %s`, e.ID, shell.Self("logs", e.ID), e.Unsaved)
 	}
 	held, err := lease.Hold(e.Dir)
 	if err != nil {
@@ -134,7 +135,7 @@ func (e Episode) Visit(ctx context.Context, log logrus.FieldLogger, use func(*vm
 	}
 	defer func() { err = errors.Join(err, launcher.Close()) }()
 	if changes := launcher.Fit.Changes(e.Fit); changes != "" {
-		return fmt.Errorf(`the VM of %s no longer fits, as %s; "openenvvm logs" still shows its output`, e.ID, changes)
+		return fmt.Errorf(`the VM of %s no longer fits, as %s; "%s" still shows its output`, e.ID, changes, shell.Self("logs", e.ID))
 	}
 	guest, err := launcher.Restore(ctx, filepath.Join(e.Dir, vmFolder), agent.ReseedNone, vm.Output{Stdout: io.Discard, Stderr: io.Discard})
 	if err != nil {

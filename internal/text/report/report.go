@@ -102,7 +102,7 @@ func Read(path string) (r Report, err error) {
 	}
 	unknown := func(t Target) bool { return !slices.Contains(bySeverity, t.Status) }
 	if json.Unmarshal(text, &r) != nil || r.Version != Version || len(r.Targets) == 0 || slices.ContainsFunc(r.Targets, unknown) {
-		return r, fmt.Errorf("%s is not a report of version %d; write one with \"openenvvm validate --json\"", path, Version)
+		return r, fmt.Errorf("%s is not a report of version %d; give a file that validate wrote with --json", path, Version)
 	}
 	return r, nil
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/host/confine"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -38,9 +39,9 @@ func (f *Firecracker) findJailer() {
 	}
 	switch {
 	case err != nil:
-		err = fmt.Errorf(`there is none beside it, on PATH or in %s; run "openenvvm doctor --install"`, JailerVariable)
+		err = fmt.Errorf(`there is none beside it, on PATH or in %s; run "%s"`, JailerVariable, shell.Self("doctor", "--install"))
 	case !isStatic(f.Path):
-		err = errors.New(`a chroot needs a static build; run "openenvvm doctor --install"`)
+		err = fmt.Errorf(`a chroot needs a static build; run "%s"`, shell.Self("doctor", "--install"))
 	case !confine.CanSwitchUser() || !confine.Has(unix.CAP_MKNOD):
 		err = errors.New("this process may not change users or make devices; see docs/security.md for the capabilities")
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 	openapi "github.com/go-openapi/runtime/client"
 
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -46,7 +47,7 @@ func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (
 	}
 	f.checkFilter.Do(func() {
 		if hasNoFilter(m.PID()) {
-			config.Warn(f.Path + ` has an empty seccomp filter, as a build for glibc does; run "openenvvm doctor --install" for a release`)
+			config.Warn(f.Path + ` has an empty seccomp filter, as a build for glibc does; run "` + shell.Self("doctor", "--install") + `" for a release`)
 		}
 	})
 	return m, nil

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/host/identity"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
 
 // version is the major, minor and patch number.
@@ -50,8 +51,8 @@ func (f *Firecracker) CheckForks() error { return f.require(toFork) }
 func (f *Firecracker) require(r requirement) error {
 	found, err := f.version()
 	if err == nil && slices.Compare(found[:], r.least[:]) < 0 {
-		return fmt.Errorf(`%s is Firecracker %s, which is too old: %s; %s or later is needed, which "openenvvm doctor --install" downloads and checks`,
-			f.Path, found, r.reason, strings.TrimSuffix(r.least.String(), ".0"))
+		return fmt.Errorf(`%s is Firecracker %s, which is too old: %s; %s or later is needed, which "%s" downloads and checks`,
+			f.Path, found, r.reason, strings.TrimSuffix(r.least.String(), ".0"), shell.Self("doctor", "--install"))
 	}
 	return err
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -83,7 +84,7 @@ func Find() (*QEMU, error) {
 	}
 	binary, err := vmm.FindBinary(b.program)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not on PATH; install QEMU, for instance with \"apt install %s\"", b.program, b.debianPackage)
+		return nil, fmt.Errorf("%s is not on PATH; install QEMU, for instance with \"%s\"", b.program, shell.AsRoot("apt", "install", b.debianPackage))
 	}
 	b.cpu = cmp.Or(os.Getenv(CPUVariable), b.cpu)
 	jail := vmm.Jail{OwnUser: confine.CanSwitchUser() && confine.AnyoneCanRun(binary.Path), OpensMemoryForWriting: true}
