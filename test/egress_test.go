@@ -37,13 +37,7 @@ func TestEgress(t *testing.T) {
 	}
 	buildWorld(t)
 	reachable := func(t *testing.T, args []string, want map[string]bool) {
-		server := vmCommand(t, "run", pkg, args...).start().url()
-		for target, allowed := range want {
-			_, reply := send(t, http.MethodGet, server+"/fetch?url="+url.QueryEscape("http://"+target), "")
-			if strings.Contains(reply, "reached") != allowed {
-				t.Errorf("%s: allowed is %v, but the guest got %q", target, allowed, reply)
-			}
-		}
+		wantReachable(t, vmCommand(t, "run", pkg, args...).start().url(), want)
 	}
 	t.Run("public", func(t *testing.T) {
 		reachable(t, []string{"--allow-host", "81"}, map[string]bool{
@@ -59,6 +53,32 @@ func TestEgress(t *testing.T) {
 	t.Run("none", func(t *testing.T) {
 		reachable(t, []string{"--egress", "none"}, map[string]bool{"public.test": false, publicAddress: false})
 	})
+	t.Run("changed while it runs", func(t *testing.T) {
+		p := startPoolOf(t, pkg, "-n", "0")
+		s := p.createWith(`{"egress":"none"}`)
+		// A connection that opened and was then reset would pass for a network.
+		wantReachable(t, s.URL, map[string]bool{"public.test": false})
+		wantPhrases(t, fetchFrom(t, s.URL, publicAddress), "connection refused")
+		for _, egress := range []string{"*", "none", "public.test"} {
+			wantStatus(t, http.StatusNoContent, http.MethodPut, p.base+"/_vm/sessions/"+s.ID+"/egress", `{"egress":"`+egress+`"}`)
+			wantReachable(t, s.URL, map[string]bool{"public.test": egress != "none", otherAddress: egress == "*", privateAddress: false})
+		}
+		wantReachable(t, p.fork(s.ID, "")[0].URL, map[string]bool{"public.test": true, otherAddress: false})
+	})
+}
+
+func fetchFrom(t *testing.T, server, target string) string {
+	_, reply := send(t, http.MethodGet, server+"/fetch?url="+url.QueryEscape("http://"+target), "")
+	return reply
+}
+
+func wantReachable(t *testing.T, server string, want map[string]bool) {
+	t.Helper()
+	for target, allowed := range want {
+		if reply := fetchFrom(t, server, target); strings.Contains(reply, "reached") != allowed {
+			t.Errorf("%s: allowed is %v, but the guest got %q", target, allowed, reply)
+		}
+	}
 }
 
 const sealedVariable = "OPENENVVM_TEST_SEALED"

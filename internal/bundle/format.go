@@ -56,6 +56,8 @@ type Metadata struct {
 	// Egress and DiskMiB are the manifest's defaults for --egress and --disk.
 	Egress  string `json:"egress,omitempty"`
 	DiskMiB int    `json:"disk_mb,omitempty"`
+	// EgressLimit, if not empty, is more than Egress: all that the phases of a task may reach between them.
+	EgressLimit string `json:"egress_limit,omitempty"`
 	// Variables, as NAME=VALUE, are the manifest's and the Space's defaults for --env.
 	Variables []string `json:"variables,omitempty"`
 	// NoInit is the default for --no-init.
@@ -86,6 +88,17 @@ type Image struct {
 	Volumes    []string `json:"volumes,omitempty"`
 	StopSignal string   `json:"stop_signal,omitempty"`
 	Shell      []string `json:"shell,omitempty"`
+
+	Healthcheck *Healthcheck `json:"healthcheck,omitempty"`
+}
+
+// Healthcheck is a command that succeeds once a guest is ready. Its times are in seconds, and have Docker's meanings.
+type Healthcheck struct {
+	Command     []string `json:"command"`
+	Interval    float64  `json:"interval_s"`
+	Timeout     float64  `json:"timeout_s"`
+	StartPeriod float64  `json:"start_period_s"`
+	Retries     int      `json:"retries"`
 }
 
 // File is what a package says of one of its large files.

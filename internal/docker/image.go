@@ -42,6 +42,9 @@ func NewImage(id, arch string, layers []string, conf *dockerspec.DockerOCIImageC
 		ID: id, Entrypoint: conf.Entrypoint, Cmd: conf.Cmd, Env: conf.Env, WorkingDir: conf.WorkingDir,
 		User: conf.User, Volumes: slices.Sorted(maps.Keys(conf.Volumes)), StopSignal: conf.StopSignal, Shell: conf.Shell,
 	}
+	if h := conf.Healthcheck; h != nil {
+		image.Config.Healthcheck = image.Config.NewHealthcheck(h.Test, h.Interval, h.Timeout, h.StartPeriod, h.Retries)
+	}
 	image.HasTriggers = len(conf.OnBuild) > 0
 	for exposed := range conf.ExposedPorts {
 		if port, err := strconv.ParseUint(strings.TrimSuffix(exposed, "/tcp"), 10, 16); err == nil {

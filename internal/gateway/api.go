@@ -62,6 +62,8 @@ func (g *Gateway) newAPI() *http.ServeMux {
 	handle("GET /_vm/sessions/{id}/exec", http.StatusOK, g.ofGuest(g.execOverSocket))
 	handle("GET /_vm/sessions/{id}/files", http.StatusOK, g.ofGuest(g.getFile))
 	handle("PUT /_vm/sessions/{id}/files", http.StatusNoContent, g.ofGuest(g.putFile))
+	handle("PUT /_vm/sessions/{id}/egress", http.StatusNoContent, g.ofGuest(g.setEgress))
+	handle("POST /_vm/sessions/{id}/lease", http.StatusOK, g.ofSession(g.lease))
 	handle("GET /_vm/packages", http.StatusOK, g.listPackages)
 	handle("GET /_vm/checkpoints", http.StatusOK, g.listCheckpoints)
 	handle("DELETE /_vm/checkpoints/{id}", http.StatusNoContent, g.deleteCheckpoint)

@@ -49,15 +49,15 @@ func bodyLimit(r *http.Request) int64 {
 	return MaxBody
 }
 
-// guardGuests keeps a guest from commands and files. Its pages share the pool's origin, and --allow-host can open the pool's port to it.
+// guardGuests keeps a guest from commands, files and its own egress. Its pages share the pool's origin, and --allow-host can open the pool's port to it.
 func (g *Gateway) guardGuests(r *http.Request) *apiError {
 	conn, _ := r.Context().Value(connKey{}).(net.Conn)
 	switch {
 	case originOf(r).peer:
 	case r.Header.Get("Sec-Fetch-Site") != "", isBrowser(r) && (g.config.Token == "" || r.Header.Get("Origin") != ""):
-		return &apiError{http.StatusForbidden, "cross_origin", "a web page may not run commands or move files"}
+		return &apiError{http.StatusForbidden, "cross_origin", "a web page may not run commands, move files or change egress"}
 	case g.config.Token == "" && conn != nil && network.IsFromGuest(conn):
-		return &apiError{http.StatusForbidden, "forbidden", "a guest may not run commands or move files in a pool that has no --token"}
+		return &apiError{http.StatusForbidden, "forbidden", "a guest may not run commands, move files or change egress in a pool that has no --token"}
 	}
 	return nil
 }

@@ -141,3 +141,25 @@ func TestNoWebPageReachesCommandsOrFiles(t *testing.T) {
 		}
 	})
 }
+
+func TestASessionsEgressChangesWithinWhatThePoolAllows(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.config.Size = 0
+		r.start()
+		id := r.create()
+		path, machine := "/_vm/sessions/"+id+"/egress", r.source.Running()[0]
+		r.want(204, "PUT", path, `{"egress":"none"}`)
+		wantPhrases(t, r.want(403, "PUT", path, `{"egress":"10.0.0.1"}`), "10.0.0.1", "--egress")
+		r.want(400, "PUT", path, `{}`)
+		r.want(403, "PUT", path, `{"egress":"*"}`, "User-Agent", "Mozilla/5.0")
+		if !machine.Egress().Offline() {
+			t.Errorf("the policy is %+v", machine.Egress())
+		}
+		r.want(204, "PUT", path, `{"egress":"*"}`)
+		if machine.Egress().Listed {
+			t.Errorf("the policy is %+v", machine.Egress())
+		}
+		r.source.Crash(machine.PID())
+		wantPhrases(t, r.want(502, "PUT", path, `{"egress":"none"}`), "session_lost")
+	})
+}

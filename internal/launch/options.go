@@ -99,11 +99,19 @@ func (o Options) Process(image bundle.Image) (agent.Process, error) {
 func (o Options) Policy(meta bundle.Metadata) (policy network.Policy, err error) {
 	if o.Egress != nil {
 		policy = *o.Egress
-	} else if policy, err = network.ParseEgress(cmp.Or(meta.Egress, "public")); err != nil {
+		if policy.Within == nil {
+			policy.HostPorts = o.HostPorts
+		}
+		return policy, nil
+	}
+	own, ownErr := network.ParseEgress(cmp.Or(meta.Egress, "public"))
+	policy, err = network.ParseEgress(cmp.Or(meta.EgressLimit, meta.Egress, "public"))
+	if err = cmp.Or(ownErr, err); err != nil {
 		return policy, fmt.Errorf("the package's egress: %w; pass --egress", err)
 	}
-	if policy.Within == nil {
-		policy.HostPorts = o.HostPorts
+	policy.HostPorts = o.HostPorts
+	if meta.EgressLimit != "" {
+		policy = policy.Intersect(own)
 	}
 	return policy, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
 )
 
 // Request is what a pool's client asks of a session. Zero fields are left to the operator and the package.
@@ -17,6 +18,7 @@ type Request struct {
 	Package   string            `json:"package,omitempty"`
 	MemoryMiB int               `json:"memory_mb,omitempty"`
 	VCPUs     int               `json:"vcpus,omitempty"`
+	DiskMiB   int               `json:"disk_mb,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
 	Egress    string            `json:"egress,omitempty"`
 }
@@ -29,7 +31,7 @@ var (
 
 // IsPlain reports a request that changes nothing about its package.
 func (r Request) IsPlain() bool {
-	return r.MemoryMiB == 0 && r.VCPUs == 0 && len(r.Env) == 0 && r.Egress == ""
+	return r.MemoryMiB == 0 && r.VCPUs == 0 && r.DiskMiB == 0 && len(r.Env) == 0 && r.Egress == ""
 }
 
 // With returns the options for a package as a request would have it.
@@ -39,22 +41,42 @@ func (o Options) With(r Request, pkg *bundle.Bundle) (Options, error) {
 	if err = cmp.Or(err, o.MachineOf(pkg).Check()); err != nil {
 		return o, fmt.Errorf("%w: %w", ErrBadRequest, err)
 	}
-	if o.Env = slices.Concat(o.Env, env); r.Egress == "" {
-		return o, nil
+	if r.DiskMiB != 0 {
+		least, most := int64(rootfs.MinScratchSize>>20), cmp.Or(o.DiskSize, rootfs.MaxScratchSize)>>20
+		if int64(r.DiskMiB) < least || int64(r.DiskMiB) > most {
+			return o, fmt.Errorf("%w: disk_mb is %d, and this pool allows %d to %d", ErrBadRequest, r.DiskMiB, least, most)
+		}
+		o.DiskSize = int64(r.DiskMiB) << 20
 	}
-	wanted, err := network.ParseEgress(r.Egress)
-	if err != nil {
-		return o, fmt.Errorf("%w: egress: %w", ErrBadRequest, err)
+	o.Env = slices.Concat(o.Env, env)
+	if r.Egress == "" {
+		return o, nil
 	}
 	allowed, err := o.Policy(pkg.Metadata)
 	if err != nil {
 		return o, err
 	}
-	if wanted, err = allowed.Narrow(wanted); err != nil {
-		return o, fmt.Errorf("%w, but %w", ErrWiderEgress, err)
-	}
+	wanted, err := NarrowEgress(allowed.Widest(), r.Egress)
 	o.Egress = &wanted
-	return o, nil
+	return o, err
+}
+
+// AllAllowed is the egress that asks for whatever the pool allows a package.
+const AllAllowed = "*"
+
+// NarrowEgress returns the policy that a client has asked for as text.
+func NarrowEgress(allowed network.Policy, text string) (network.Policy, error) {
+	if text == AllAllowed {
+		return allowed, nil
+	}
+	wanted, err := network.ParseEgress(text)
+	if err != nil {
+		return wanted, fmt.Errorf("%w: egress: %w", ErrBadRequest, err)
+	}
+	if wanted, err = allowed.Narrow(wanted); err != nil {
+		return wanted, fmt.Errorf("%w, but %w; widen the pool's --egress", ErrWiderEgress, err)
+	}
+	return wanted, nil
 }
 
 // MachineOf returns the size of a package's VMs.

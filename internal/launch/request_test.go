@@ -44,9 +44,23 @@ func TestASessionMayOnlyNarrowItsEgress(t *testing.T) {
 
 func TestARequestForAnImpossibleVMIsRefused(t *testing.T) {
 	pkg := &bundle.Bundle{Machine: bundle.Machine{MemoryMiB: 256, VCPUs: 1}}
-	for _, r := range []Request{{MemoryMiB: 1}, {VCPUs: -1}, {VCPUs: 99}, {Env: map[string]string{"": "x"}}, {Env: map[string]string{"A": "\x00"}}} {
+	for _, r := range []Request{{MemoryMiB: 1}, {VCPUs: -1}, {VCPUs: 99}, {DiskMiB: 1}, {DiskMiB: 1 << 30}, {Env: map[string]string{"": "x"}}, {Env: map[string]string{"A": "\x00"}}} {
 		if _, err := (Options{}).With(r, pkg); !errors.Is(err, ErrBadRequest) {
 			t.Errorf("%+v gave %v", r, err)
+		}
+	}
+}
+
+func TestATaskStartsWithItsOwnEgressAndMayHaveThatOfAnyPhase(t *testing.T) {
+	pkg := &bundle.Bundle{Machine: bundle.Machine{MemoryMiB: 256, VCPUs: 1}, Metadata: bundle.Metadata{Egress: "none", EgressLimit: "a.example,b.example"}}
+	first, err := Options{}.Policy(pkg.Metadata)
+	if err != nil || !first.Offline() || len(first.Widest().Names) != 2 {
+		t.Errorf("it starts with %+v, %v", first, err)
+	}
+	for egress, want := range map[string]error{"b.example": nil, AllAllowed: nil, "c.example": ErrWiderEgress, "public": ErrWiderEgress} {
+		options, err := Options{}.With(Request{Egress: egress}, pkg)
+		if !errors.Is(err, want) || err == nil && len(options.Egress.Widest().Names) != 2 {
+			t.Errorf("%s gave %+v, %v", egress, options.Egress, err)
 		}
 	}
 }

@@ -45,56 +45,86 @@ type egress struct {
 	refused  func(netip.AddrPort)
 }
 
-// Relay serves the guest's DNS and passes on its TCP connections, until the
-// namespace is closed. It calls refused for each one that policy forbids.
+// relaying is the state of a namespace's relay.
+type relaying struct {
+	mu sync.Mutex
+	// stop ends the relay and its connections, and waits for that. It is nil before the first.
+	stop       func()
+	redirected bool
+}
+
+// Relay serves the guest's DNS and passes on its TCP connections, until the namespace is closed. It calls
+// refused for each one that policy forbids. A later call replaces the policy, and ends the open connections.
 func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
-	var queries net.PacketConn
-	var connections net.Listener
-	var rules *nftables.Conn
-	err := n.Do(func() (err error) {
-		if queries, err = net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, dnsPort))); err != nil {
+	n.relaying.mu.Lock()
+	defer n.relaying.mu.Unlock()
+	if n.relaying.stop != nil {
+		n.relaying.stop()
+	}
+	ctx, cancel := context.WithCancel(n.closed)
+	var servers sync.WaitGroup
+	n.relaying.stop = func() { cancel(); servers.Wait() }
+
+	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy), refused: refused}
+	err := n.Do(func() error {
+		queries, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, dnsPort)))
+		if err != nil {
 			return err
 		}
-		if connections, err = net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, relayPort))); err != nil {
-			return errors.Join(err, queries.Close())
+		servers.Go(func() { e.resolver.serveUDP(ctx, queries) })
+		if policy.isSealed() {
+			return nil // with no listener a connection never opens, so a test for a network finds none
 		}
-		return nil
+		connections, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, relayPort)))
+		if err == nil {
+			servers.Go(func() { e.serve(ctx, connections) })
+		}
+		return err
 	})
-	if err != nil {
+	if err != nil || n.relaying.redirected || policy.Widest().isSealed() {
 		return err
 	}
-	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy), refused: refused}
-	n.users.Go(func() { e.resolver.serveUDP(n.closed, queries) })
-	slots := semaphore.NewWeighted(maxRelayed)
-	n.users.Go(func() {
-		relay.Serve(n.closed, connections, func(conn net.Conn) {
-			for _, budget := range []*semaphore.Weighted{slots, allRelayed()} {
-				if !budget.TryAcquire(1) {
-					relay.Reset(conn)
-					return
-				}
-				defer budget.Release(1)
-			}
-			e.handle(n.closed, conn)
-		})
-	})
-	if policy.Offline() && len(policy.HostPorts) == 0 {
-		return nil
+	if err := n.redirect(); err != nil {
+		return fmt.Errorf("adding the nftables rule for egress: %w", err)
 	}
+	n.relaying.redirected = true
+	return nil
+}
 
-	err = n.Do(func() (err error) {
+func (n *Namespace) stopRelay() {
+	n.relaying.mu.Lock()
+	defer n.relaying.mu.Unlock()
+	if n.relaying.stop != nil {
+		n.relaying.stop()
+	}
+}
+
+func (e *egress) serve(ctx context.Context, connections net.Listener) {
+	slots := semaphore.NewWeighted(maxRelayed)
+	relay.Serve(ctx, connections, func(conn net.Conn) {
+		for _, budget := range []*semaphore.Weighted{slots, allRelayed()} {
+			if !budget.TryAcquire(1) {
+				relay.Reset(conn)
+				return
+			}
+			defer budget.Release(1)
+		}
+		e.handle(ctx, conn)
+	})
+}
+
+func (n *Namespace) redirect() error {
+	var rules *nftables.Conn
+	err := n.Do(func() (err error) {
 		rules, err = nftables.New(nftables.AsLasting())
 		return err
 	})
-	if err == nil {
-		err = redirectTCP(rules, n.link.Gateway)
-		// Closing waits for the kernel to tidy up, which the guest need not.
-		n.users.Go(func() { _ = rules.CloseLasting() })
-	}
 	if err != nil {
-		return fmt.Errorf("adding the nftables rule for egress: %w", err)
+		return err
 	}
-	return nil
+	// Closing waits for the kernel to tidy up, which the guest need not.
+	defer n.users.Go(func() { _ = rules.CloseLasting() })
+	return redirectTCP(rules, n.link.Gateway)
 }
 
 // redirectTCP hands every connection that the guest opens to the relay's port.

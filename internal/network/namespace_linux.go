@@ -30,8 +30,9 @@ type Namespace struct {
 
 	closed context.Context
 	close  context.CancelFunc
-	// users are the thread and the relays.
-	users sync.WaitGroup
+	// users are the thread, and work that must end before the namespace has.
+	users    sync.WaitGroup
+	relaying relaying
 }
 
 // New makes a namespace with a TAP device, which carries nothing until Connect. The caller closes it.
@@ -234,5 +235,6 @@ func (n *Namespace) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 // Close ends the namespace's thread and its relays.
 func (n *Namespace) Close() {
 	n.close()
+	n.stopRelay()
 	n.users.Wait()
 }

@@ -62,8 +62,6 @@ func ParseEgress(text string) (Policy, error) {
 func (p Policy) Narrow(wanted Policy) (Policy, error) {
 	if !wanted.Listed && p.Listed {
 		return wanted, errors.New("it allows every public address")
-	} else if !wanted.Listed {
-		return p, nil
 	}
 	for _, name := range wanted.Names {
 		if !p.allowsName(name) {
@@ -76,11 +74,31 @@ func (p Policy) Narrow(wanted Policy) (Policy, error) {
 			return wanted, fmt.Errorf("it allows %s", asked)
 		}
 	}
-	if wanted.Private, wanted.Within = p.Private, &p; !wanted.Offline() {
+	return p.Intersect(wanted), nil
+}
+
+// Intersect returns a policy that allows what both do, and that can be widened to p again.
+func (p Policy) Intersect(wanted Policy) Policy {
+	if !wanted.Listed {
+		return p
+	}
+	wanted.Private, wanted.Within = p.Private, &p
+	if !wanted.Offline() {
 		wanted.HostPorts = p.HostPorts
 	}
-	return wanted, nil
+	return wanted
 }
+
+// Widest returns the most that a guest with this policy may be given while it runs.
+func (p Policy) Widest() Policy {
+	if p.Within != nil {
+		return *p.Within
+	}
+	return p
+}
+
+// isSealed reports that not even the host can be reached.
+func (p Policy) isSealed() bool { return p.Offline() && len(p.HostPorts) == 0 }
 
 // Offline reports whether nothing beyond the host can be reached.
 func (p Policy) Offline() bool { return p.Listed && len(p.Names)+len(p.Ranges) == 0 }

@@ -39,7 +39,7 @@ func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error
 	if err := os.Link(v.path(vmm.MemoryFile), filepath.Join(dir, vmm.MemoryFile)); err != nil {
 		return 0, err
 	}
-	saved := savedGuest{versions: v.versions, Token: v.token, Server: v.server, Warnings: v.warnings}
+	saved := savedGuest{versions: v.versions, Token: v.token, Server: v.server, Warnings: v.warnings, Egress: v.egress}
 	v.flushScratch()
 	began := time.Now()
 	if err = v.machine.Pause(ctx); err == nil {

@@ -31,6 +31,8 @@ type savedGuest struct {
 	Warnings []string
 	// Connection is the one that was open at a capture, if any.
 	Connection *network.Connection
+	// Egress, if not nil, had replaced the template's policy.
+	Egress *network.Policy `json:",omitempty"`
 }
 
 func (s savedGuest) write(dir string) error {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -115,7 +114,7 @@ func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string
 
 // start makes a VM's cell, and has begin bring the guest up.
 func (t *Template) start(ctx context.Context, guest savedGuest, disks map[string]string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
-	v := &VM{template: t, token: guest.Token, versions: guest.versions, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
+	v := &VM{template: t, token: guest.Token, versions: guest.versions, egress: guest.Egress, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())
 	v.throttle = newThrottle(v.life)
 	defer func() {
@@ -160,16 +159,6 @@ func (v *VM) startMachine(start func() (vmm.Machine, error)) error {
 	v.machine = machine
 	go v.watchMachine()
 	return nil
-}
-
-func (v *VM) startRelay() {
-	t := v.template
-	err := v.namespace.Relay(t.config.Egress, func(address netip.AddrPort) {
-		t.warnOnce(fmt.Sprintf("The guest may not connect to %s; see --egress and --allow-host", address))
-	})
-	if err != nil {
-		t.warnOnce(fmt.Sprintf("The guest cannot connect out: %v; the host's kernel needs nf_tables and nft_redir", err))
-	}
 }
 
 // attach connects to the agent.

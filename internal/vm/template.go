@@ -143,7 +143,7 @@ func (t *Template) spec() agent.Spec {
 	c := t.config
 	spec := agent.Spec{
 		Process: c.Process, UpperLayers: len(c.Bundle.Metadata.Disks()) - 1,
-		Address: c.Link.Guest, Gateway: c.Link.Gateway, GatewayMAC: network.GatewayMAC, Offline: c.Egress.Offline(),
+		Address: c.Link.Guest, Gateway: c.Link.Gateway, GatewayMAC: network.GatewayMAC, Offline: c.Egress.Widest().Offline(),
 	}
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 	for _, lib := range c.Bundle.Metadata.PythonLibs {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
+	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -32,6 +33,8 @@ type VM struct {
 	server netip.AddrPort
 	// warnings are what is amiss with the guest, and so with any clone of it.
 	warnings []string
+	// egress, if not nil, has replaced the template's policy. It is guarded by capturing.
+	egress *network.Policy
 
 	// toInit is how long the kernel of a booted VM took to start its init.
 	toInit time.Duration

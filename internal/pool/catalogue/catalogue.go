@@ -127,10 +127,9 @@ func (c *Catalogue) setHost(engine vmm.VMM) {
 func (c *Catalogue) newSource(request launch.Request, options launch.Options, pkg *bundle.Bundle) *source {
 	info, size := c.info, options.MachineOf(pkg)
 	info.Request, info.Dir, info.Environment, info.GuestBytes = request, pkg.Dir, pkg.Metadata.EnvName, int64(size.MemoryMiB)<<20
-	info.NoServer, info.Shell = options.NoServer || pkg.Metadata.NoServer, pkg.Metadata.Image.Shell
-	if len(info.Shell) == 0 {
-		info.Shell = []string{"/bin/sh", "-c"}
-	}
+	info.NoServer, info.Shell = options.NoServer || pkg.Metadata.NoServer, pkg.Metadata.Image.ShellOrDefault()
+	egress, _ := options.Policy(pkg.Metadata) // no VM starts if it cannot be read
+	info.WidestEgress, info.Healthcheck = egress.Widest(), pkg.Metadata.Image.Healthcheck
 	// Format 1.0 states no digests, so the time tells one version from the next.
 	var written int64
 	if metadata, err := os.Stat(pkg.Path(bundle.MetadataFile)); err == nil && pkg.Legacy {

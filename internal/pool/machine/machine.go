@@ -11,8 +11,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -29,6 +31,7 @@ type Machine interface {
 	Inherited() net.Conn
 	Open(context.Context, agent.Task) (net.Conn, error)
 	Flush(context.Context)
+	SetEgress(network.Policy) error
 
 	StandBy(context.Context) error
 	Wake(context.Context) error
@@ -118,6 +121,10 @@ type Info struct {
 	// NoServer says that each serves only commands and files, and Shell runs a command that is one string.
 	NoServer bool
 	Shell    []string
+	// Healthcheck is the image's, if it has one. The pool leaves it to clients.
+	Healthcheck *bundle.Healthcheck
+	// WidestEgress is the most that a session may ask for.
+	WidestEgress network.Policy
 
 	Environment, VMM string
 	Emulated         bool

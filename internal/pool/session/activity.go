@@ -42,6 +42,15 @@ func (s *Session) hold() (release func()) {
 	})
 }
 
+// Lease keeps the session from expiring until end is called, which closes it.
+func (s *Session) Lease() (end func()) {
+	release := s.hold()
+	return func() {
+		s.Close()
+		release()
+	}
+}
+
 // IdleFor returns how long there has been no sign of a client.
 func (s *Session) IdleFor() time.Duration {
 	s.mu.Lock()

@@ -5,6 +5,7 @@ package session
 import (
 	"time"
 
+	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 )
@@ -23,6 +24,8 @@ type Description struct {
 	Steps    int       `json:"steps"`
 	// PID is that of the session's VMM, while it runs.
 	PID int `json:"pid,omitempty"`
+	// Healthcheck is the image's or nil, for a client that waits for it.
+	Healthcheck *bundle.Healthcheck `json:"healthcheck"`
 }
 
 // Describe looks at the session.
@@ -33,7 +36,7 @@ func (s *Session) Describe() Description {
 	s.noticeLoss()
 	d := Description{
 		ID: s.ID, Kind: s.Kind, Package: s.Info().Request.Package, State: s.state.String(), Attached: attached,
-		Created: s.Created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps,
+		Created: s.Created, LastUsed: s.lastUsed, Resets: s.episode.Resets, Steps: s.episode.Steps, Healthcheck: s.Info().Healthcheck,
 	}
 	if s.state == Live {
 		d.PID = s.vm.Machine.PID()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -38,6 +39,7 @@ type Machine struct {
 	paused, lowPriority bool
 	file                []byte
 	content             *agent.Content
+	egress              network.Policy
 }
 
 func newMachine(source *Source, pid int, from saved, output vm.Output) *Machine {
@@ -107,6 +109,18 @@ func (m *Machine) Inherited() net.Conn { return m.inherited }
 
 // Flush implements [machine.Machine]. Output is never buffered.
 func (*Machine) Flush(context.Context) {}
+
+// SetEgress implements [machine.Machine].
+func (m *Machine) SetEgress(policy network.Policy) error {
+	m.locked(func() { m.egress = policy })
+	return m.operate("set egress")
+}
+
+// Egress returns the policy that was last set.
+func (m *Machine) Egress() (policy network.Policy) {
+	m.locked(func() { policy = m.egress })
+	return policy
+}
 
 // StandBy implements [machine.Machine].
 func (m *Machine) StandBy(context.Context) error {
