@@ -36,6 +36,7 @@ func (f *convertFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.baseImages, "base-image", nil, "replace the image FROM, or else every image, with TO: `[FROM=]TO`")
 	flags.StringArrayVar(&f.certificates, "ca-cert", nil, "have build steps trust the certificates in a `file`")
 	flags.BoolVar(&f.options.Pull, "pull", false, "ask the registry even for an image that the engine has")
+	flags.BoolVar(&f.options.ForceBuild, "force-build", false, "build a task's Dockerfile even if the task names a docker_image")
 	flags.BoolVar(&f.options.NoBytecode, "no-bytecode", false, "do not compile Python files, which makes the first boot slower")
 	flags.BoolVar(&f.options.IgnoreLock, "ignore-lock", false, "resolve dependencies afresh, as if there were no uv.lock")
 	flags.StringVar(&f.options.Platform, "platform", "", "the package's `platform`: linux/amd64 or linux/arm64 (default the engine's or this machine's; amd64 on macOS and Windows)")

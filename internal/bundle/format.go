@@ -60,6 +60,8 @@ type Metadata struct {
 	EgressLimit string `json:"egress_limit,omitempty"`
 	// Variables, as NAME=VALUE, are the manifest's and the Space's defaults for --env.
 	Variables []string `json:"variables,omitempty"`
+	// Command, if not empty, is the one that a task's compose file gives. Unlike the image's, it runs with no server too.
+	Command []string `json:"command,omitempty"`
 	// NoInit is the default for --no-init.
 	NoInit bool `json:"no_init,omitempty"`
 	// NoServer says that the package serves only commands and files.

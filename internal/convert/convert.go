@@ -51,6 +51,8 @@ type Options struct {
 	Platform string
 	// Pull asks the registry even for an image that the engine has.
 	Pull bool
+	// ForceBuild builds a task's Dockerfile even if the task names an image.
+	ForceBuild bool
 
 	// NoInit has every run make the command PID 1.
 	NoInit bool
@@ -74,8 +76,10 @@ type conversion struct {
 	stored   *oci.Image
 	draft    *bundle.Draft
 	manifest openenv.Manifest
-	task     task.Task
 	meta     bundle.Metadata
+	// task is the environment that is converted, and taskPart its folder if that is not the agent's.
+	task     task.Environment
+	taskPart string
 
 	bytecodeFailure error
 }

@@ -45,19 +45,22 @@ func (c *conversion) variables() map[string]string {
 // describe fills in what the image and the manifest say of how the environment runs.
 func (c *conversion) describe(image *docker.Image) bundle.Machine {
 	m := c.manifest
-	c.meta.Arch, c.meta.Image, c.meta.NoInit, c.meta.NoServer = image.Arch, image.Config, c.NoInit, c.NoServer
-	c.meta.Image.WorkingDir = cmp.Or(c.task.WorkingDir, image.Config.WorkingDir)
+	c.meta.Arch, c.meta.Image, c.meta.NoInit, c.meta.NoServer = image.Arch, c.task.Service.Apply(image.Config), c.NoInit, c.NoServer
+	c.meta.Image.WorkingDir = cmp.Or(c.task.WorkingDir, c.meta.Image.WorkingDir)
+	c.meta.Command = c.task.Service.Command
 	for _, port := range slices.Concat(m.Ports, image.Ports) {
 		if !slices.Contains(c.meta.PortHints, port) {
 			c.meta.PortHints = append(c.meta.PortHints, port)
 		}
 	}
 	variables := c.variables()
+	maps.Copy(variables, c.task.Service.Env)
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
 		c.meta.Variables = append(c.meta.Variables, name+"="+variables[name])
 	}
-	c.meta.Variables = append(c.meta.Variables, c.task.Env...)
-	c.meta.Egress, c.meta.Probe = c.egress(), m.Probe
+	taskVariables, _ := c.task.Env.Resolve(nil)
+	c.meta.Variables = append(c.meta.Variables, taskVariables...)
+	c.meta.Egress, c.meta.Probe = c.egress(m.Network), m.Probe
 	c.meta.DiskMiB = c.bounded("disk_mb", m.DiskMiB, rootfs.MinScratchSize>>20, rootfs.MaxScratchSize>>20)
 	c.meta.WantsGPU = m.GPUs > 0 || slices.ContainsFunc(image.Config.Env, func(entry string) bool { return strings.HasPrefix(entry, "NVIDIA_REQUIRE_CUDA=") })
 	if c.meta.WantsGPU {
@@ -84,9 +87,8 @@ func (c *conversion) bounded(key string, value, least, most int) int {
 	return nearest
 }
 
-// egress returns the manifest's network block as --egress would write it.
-func (c *conversion) egress() string {
-	block := c.manifest.Network
+// egress returns a manifest's network block as --egress would write it.
+func (c *conversion) egress(block openenv.Network) string {
 	if !block.Restricted {
 		return ""
 	}

@@ -69,7 +69,7 @@ func Set(ctx context.Context, tasks map[string]string, options Options, jobs int
 
 	var members []*member
 	for _, name := range slices.Sorted(maps.Keys(tasks)) {
-		members = append(members, s.newMember(name, tasks[name]))
+		members = append(members, s.membersOf(name, tasks[name])...)
 	}
 	// Where to cut an image is known only once all are there.
 	s.each(ctx, members, jobs, "Built", s.obtain)
@@ -81,13 +81,26 @@ func Set(ctx context.Context, tasks map[string]string, options Options, jobs int
 	return outcomes, context.Cause(ctx)
 }
 
-func (s *set) newMember(name, dir string) *member {
+// membersOf returns a member for the agent's environment, and one for each verifier that has its own image.
+func (s *set) membersOf(name, dir string) (members []*member) {
+	t, err := task.Read(dir)
+	if err != nil {
+		return []*member{{Outcome: Outcome{Name: name, Err: err}}}
+	}
+	environments := t.Environments()
+	for _, part := range slices.Sorted(maps.Keys(environments)) {
+		members = append(members, s.newMember(task.PackageName(name, part), dir, environments[part]))
+	}
+	return members
+}
+
+func (s *set) newMember(name, dir string, environment task.Environment) *member {
 	options := s.Options
 	options.Output, options.Log = filepath.Join(s.Output, name+bundle.Extension), s.Log.WithField("task", name)
 	options.Progress = quietProgress{LogProgress{options.Log}}
-	m := &member{Outcome: Outcome{Name: name}, conversion: &conversion{Options: options, source: source.Source{Location: dir}}}
+	m := &member{Outcome: Outcome{Name: name}, conversion: &conversion{Options: options, source: source.Source{Location: dir}, taskPart: environment.Dir}}
 	var digest string
-	if digest, m.Err = task.Digest(dir); m.Err != nil {
+	if digest, m.Err = task.Digest(dir, environment); m.Err != nil {
 		return m
 	}
 	var kernel string
@@ -95,7 +108,7 @@ func (s *set) newMember(name, dir string) *member {
 		kernel = cache.Identity(info)
 	}
 	m.meta.EnvName = name
-	m.meta.SourceKey = cache.Key(digest, rootfs.Revision, kernel, s.Machine, s.BuildArgs, fmt.Sprint(s.BaseImages), s.IgnoreLock, s.Platform, s.NoInit)
+	m.meta.SourceKey = cache.Key(digest, task.Revision, s.ForceBuild && environment.Image != "", rootfs.Revision, kernel, s.Machine, s.BuildArgs, fmt.Sprint(s.BaseImages), s.IgnoreLock, s.Platform, s.NoInit)
 	old, err := bundle.Open(options.Output)
 	m.Unchanged = err == nil && old.Metadata.SourceKey == m.meta.SourceKey && !s.Force && !s.Pull
 	return m

@@ -4,48 +4,72 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/openenvvm/openenvvm/internal/convert/source"
 	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/docker"
-	"github.com/openenvvm/openenvvm/internal/openenv"
 )
 
-// obtainTask returns the image of the task that was fetched.
-func (c *conversion) obtainTask(ctx context.Context) (_ *docker.Image, err error) {
-	if c.task, err = task.Read(c.tree.Dir); err != nil {
+// obtainTask returns the image of one environment of the task that was fetched.
+func (c *conversion) obtainTask(ctx context.Context) (*docker.Image, error) {
+	whole, err := task.Read(c.tree.Dir)
+	if err != nil {
 		return nil, err
 	}
+	c.task = whole.Environments()[cmp.Or(c.taskPart, task.EnvironmentDir)]
 	c.manifest, c.NoServer = c.task.Manifest, true
+	if limit := whole.NetworkLimit(c.task.Dir); !limit.Restricted && c.manifest.Network.Restricted || len(limit.AllowedHosts) > len(c.manifest.Network.AllowedHosts) {
+		c.meta.EgressLimit = cmp.Or(c.egress(limit), "public")
+	}
 	if c.source.Kind != source.Folder && c.tree.Dir == c.tree.Root {
-		c.meta.EnvName = c.source.Name()
+		c.meta.EnvName = cmp.Or(c.meta.EnvName, c.source.Name())
 	}
 	c.meta.EnvName = cmp.Or(c.meta.EnvName, filepath.Base(c.tree.Dir))
-	if len(c.task.Unset) > 0 {
-		c.Log.Warnf("The task takes %s from the host. A package holds no such values, so give them to run or pool with -e, or to a session as env", strings.Join(c.task.Unset, ", "))
+	// A package is passed on, so it must not hold this host's values, nor read those of the next.
+	_, unset := c.task.Env.Resolve(nil)
+	if unset = slices.Concat(unset, c.task.Service.FromHost); len(unset) > 0 {
+		c.Log.Warnf("The task takes %s from the host. A package holds no such values, so give them to run or pool with -e, or to a session as env", strings.Join(unset, ", "))
 	}
-	dir, inside := c.inTree(c.tree.Dir, task.EnvironmentDir)
-	if inside && openenv.FindFile(dir, "docker-compose.yaml", "docker-compose.yml") != "" {
-		c.Log.Warn("The task's compose file is not read, so its other services do not run")
-	}
-	if c.task.Image != "" && c.Dockerfile == "" {
-		if c.source, err = source.Parse("docker:" + c.BaseImages.Replace(c.task.Image)); err != nil {
-			return nil, fmt.Errorf("the task's docker_image: %w", err)
-		}
-		return c.obtainImage(ctx)
-	}
+
 	if c.Dockerfile == "" {
-		if !inside || openenv.FindFile(dir, "Dockerfile") == "" {
-			return nil, fmt.Errorf("the task %s has neither %s/Dockerfile nor a docker_image; give it one", c.meta.EnvName, task.EnvironmentDir)
+		image, err := c.locateTaskImage()
+		if err != nil {
+			return nil, err
+		} else if image != "" {
+			if c.source, err = source.Parse("docker:" + c.BaseImages.Replace(image)); err != nil {
+				return nil, fmt.Errorf("the task's docker_image: %w", err)
+			}
+			return c.obtainImage(ctx)
 		}
-		// Its tests and its solution lie beside that folder, and must stay out of the build.
-		c.tree.Dir, c.tree.Root = dir, dir
 	}
+	args := map[string]string{}
+	maps.Copy(args, c.task.Service.BuildArgs)
+	maps.Copy(args, c.BuildArgs)
+	c.BuildArgs = args
 	r, err := c.findRecipe()
 	if err != nil {
 		return nil, err
 	}
 	return c.connectAndBuild(ctx, r)
+}
+
+// locateTaskImage returns the name of the environment's image, or else sets its Dockerfile and its context.
+func (c *conversion) locateTaskImage() (image string, err error) {
+	service := c.task.Service
+	context, inside := c.inTree(c.tree.Dir, filepath.Join(c.task.Dir, service.Context))
+	dockerfile := filepath.Join(context, cmp.Or(service.Dockerfile, "Dockerfile"))
+	buildable := inside && source.Within(c.tree.Dir, context) && exists(dockerfile, "")
+	switch {
+	case buildable && (c.task.Image == "" || c.ForceBuild):
+		// Its tests and its solution lie beside the context, and must stay out of the build.
+		c.Dockerfile, c.Context = dockerfile, cmp.Or(c.Context, context)
+		return "", nil
+	case c.task.Image+service.Image == "":
+		return "", fmt.Errorf("the task %s has neither %s/Dockerfile nor a docker_image; give it one", c.meta.EnvName, c.task.Dir)
+	}
+	return cmp.Or(c.task.Image, service.Image), nil
 }

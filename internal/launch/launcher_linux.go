@@ -56,6 +56,9 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	options.Env = slices.Concat(l.Bundle.Metadata.Variables, options.Env)
 	options.NoInit = options.NoInit || l.Bundle.Metadata.NoInit
 	options.NoServer = options.NoServer || l.Bundle.Metadata.NoServer
+	if len(options.Command) == 0 {
+		options.Command = l.Bundle.Metadata.Command
+	}
 	l.options = options
 	if options.NoServer && l.Bundle.Legacy {
 		return nil, errors.New("a package of format 1.0 can run only its server; convert it again for --no-server")

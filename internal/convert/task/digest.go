@@ -12,13 +12,20 @@ import (
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
 
-// Digest changes whenever the part of a task does that its package is made from. Times do not count, since a checkout sets them.
-func Digest(dir string) (string, error) {
+// Revision rises when more of a task comes to be read, so that its package is made again.
+const Revision = 1
+
+// Digest changes whenever the part of a task does that an environment's package is made from. Times do not count, since a checkout sets them.
+func Digest(dir string, e Environment) (string, error) {
 	hash := sha256.New()
 	if err := hashFile(hash, openenv.FindFile(dir, ConfigFile)); err != nil {
 		return "", err
 	}
-	root := filepath.Join(dir, EnvironmentDir) + string(filepath.Separator) // which follows a link
+	root := filepath.Join(dir, e.Dir)
+	if e.Service.Context != "" && !filepath.IsLocal(e.Service.Context) {
+		root = dir // a context may be anywhere in the task
+	}
+	root += string(filepath.Separator) // which follows a link
 	err := filepath.Walk(root, func(path string, info fs.FileInfo, err error) error {
 		if path == root && errors.Is(err, fs.ErrNotExist) {
 			return nil

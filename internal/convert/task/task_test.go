@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 )
@@ -23,19 +25,37 @@ func write(t *testing.T, dir string, files map[string]string) string {
 	return dir
 }
 
+var public, offline = openenv.Network{}, openenv.Network{Restricted: true}
+
+func allowing(hosts ...string) openenv.Network {
+	return openenv.Network{Restricted: true, AllowedHosts: hosts}
+}
+
+func read(t *testing.T, files map[string]string) Task {
+	t.Helper()
+	task, err := Read(write(t, t.TempDir(), files))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return task
+}
+
+func wantEqual(t *testing.T, want, got any) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(Service{})); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestATaskIsRead(t *testing.T) {
-	offline := openenv.Network{Restricted: true}
-	for text, want := range map[string]Task{
-		"": {},
-		"\ufeff[environment]\r\ncpus = 0.5\r\nmemory_mb = 2048\r\nworkdir = '/app'\r\ndocker_image = 'a:1'": {Image: "a:1", WorkingDir: "/app", Manifest: openenv.Manifest{VCPUs: 1, MemoryMiB: 2048}},
-		"[environment]\nmemory = '2G'\nstorage = '10G'\nallow_internet = false":                             {Manifest: openenv.Manifest{MemoryMiB: 2048, DiskMiB: 10240, Network: offline}},
-		"[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['a.example']":                          {Manifest: openenv.Manifest{Network: openenv.Network{Restricted: true, AllowedHosts: []string{"a.example"}}}},
-		"[environment.env]\nA = 'a $b'\nB = '${HOME}'\nC = '${HOME:-x}'\nD = 1":                             {Env: []string{"A=a $b", "C=x", "D=1"}, Unset: []string{"B"}},
+	for text, want := range map[string]Environment{
+		"": {Manifest: openenv.Manifest{MemoryMiB: 2048}},
+		"\ufeff[environment]\r\ncpus = 0.5\r\nmemory_mb = 512\r\nworkdir = '/app'\r\ndocker_image = 'a:1'": {Image: "a:1", WorkingDir: "/app", Manifest: openenv.Manifest{VCPUs: 1, MemoryMiB: 512}},
+		"[environment]\nmemory = '4G'\nstorage = '10G'\nallow_internet = false":                            {Manifest: openenv.Manifest{MemoryMiB: 4096, DiskMiB: 10240, Network: offline}},
+		"[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['a.example']":                         {Manifest: openenv.Manifest{MemoryMiB: 2048, Network: allowing("a.example")}},
 	} {
-		got, err := Read(write(t, t.TempDir(), map[string]string{ConfigFile: text}))
-		if diff := cmp.Diff(want, got); diff != "" || err != nil {
-			t.Errorf("%q: %v\n%s", text, err, diff)
-		}
+		want.Dir = EnvironmentDir
+		wantEqual(t, want, read(t, map[string]string{ConfigFile: text}).Environment)
 	}
 	for text, want := range map[string]string{
 		"a = 1\n[environment":                     "line 2",
@@ -43,6 +63,9 @@ func TestATaskIsRead(t *testing.T) {
 		"[environment]\nallow_internet = 'false'": "line 2",
 		"[environment]\nmemory_mb = 'lots'":       "memory_mb",
 		"[environment]\nos = 'windows'":           "Linux only",
+		"[verifier]\nnetwork_mode = 'nonet'":      "network_mode",
+		"[verifier]\nenvironment_mode = 'apart'":  "environment_mode",
+		"[[steps]]\nname = '../a'":                "a step is named",
 	} {
 		if _, err := Read(write(t, t.TempDir(), map[string]string{ConfigFile: text})); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", text, err)
@@ -66,9 +89,51 @@ func TestTheDigestFollowsWhatThePackageIsMadeFrom(t *testing.T) {
 		name   string
 		counts bool
 	}{{"environment/Dockerfile", true}, {"environment/Dockerfile", false}, {"tests/test.sh", false}, {"environment/sub/file", true}, {ConfigFile, true}} {
-		before, _ := Digest(dir)
-		if after, err := Digest(write(t, dir, map[string]string{change.name: "new"})); err != nil || (after != before) != change.counts {
+		before, _ := Digest(dir, Environment{Dir: EnvironmentDir})
+		if after, err := Digest(write(t, dir, map[string]string{change.name: "new"}), Environment{Dir: EnvironmentDir}); err != nil || (after != before) != change.counts {
 			t.Errorf("%+v: %v", change, err)
 		}
+	}
+}
+
+func TestVariablesComeOnlyFromTheHostThatIsGiven(t *testing.T) {
+	env := read(t, map[string]string{ConfigFile: "[environment.env]\nA = 'a $b'\nB = '${HOME}'\nC = '${HOME:-x}'\nD = 1\nE = '${KEY}'"}).Environment.Env
+	entries, unset := env.Resolve(map[string]string{"KEY": "given"})
+	wantEqual(t, [][]string{{"A=a $b", "C=x", "D=1", "E=given"}, {"B"}}, [][]string{entries, unset})
+}
+
+func TestStepsInheritFromTheTask(t *testing.T) {
+	task := read(t, map[string]string{"steps/two/tests/Dockerfile": "", ConfigFile: `
+artifacts = ["/a", {source = "/b", exclude = ["*.o"]}]
+agent = {user = 1000, timeout_sec = 5}
+verifier = {network_mode = "allowlist", allowed_hosts = ["a.example"], env = {A = "1"}, collect = [{command = "dump"}]}
+environment = {network_mode = "no-network"}
+[[steps]]
+name = "one"
+agent = {network_mode = "allowlist", allowed_hosts = ["b.example"]}
+[[steps]]
+name = "two"
+verifier = {environment_mode = "separate", network_mode = "public", timeout_sec = 1.5, user = "judge"}`})
+	wantEqual(t, Step{
+		Dir:      "steps/one",
+		Agent:    Phase{User: "1000", Timeout: 5 * time.Second, Network: allowing("b.example")},
+		Verifier: Phase{Timeout: 10 * time.Minute, Env: Variables{"A": "1"}, Network: allowing("a.example")},
+		Collect:  []Collect{{Command: "dump", Timeout: time.Minute}}, Artifacts: []Artifact{{Path: "/a"}, {"/b", []string{"*.o"}}},
+	}, task.Steps[0])
+	wantEqual(t, Phase{User: "judge", Timeout: 1500 * time.Millisecond, Env: Variables{"A": "1"}, Network: public}, task.Steps[1].Verifier)
+	wantEqual(t, []string{"environment", "steps/two/tests"}, slices.Sorted(maps.Keys(task.Environments())))
+	wantEqual(t, allowing("b.example", "a.example"), task.NetworkLimit(EnvironmentDir))
+	wantEqual(t, public, task.NetworkLimit("steps/two/tests"))
+}
+
+func TestASeparateVerifierTakesItsOwnImageBeforeTheAgents(t *testing.T) {
+	const separate = "environment = {docker_image = 'agent'}\n[verifier]\nenvironment_mode = 'separate'\n"
+	for want, files := range map[[2]string]map[string]string{
+		{"environment", "agent"}: {ConfigFile: separate},
+		{"tests", ""}:            {ConfigFile: separate, "tests/Dockerfile": ""},
+		{"tests", "judge"}:       {ConfigFile: "[verifier.environment]\ndocker_image = 'judge'", "tests/Dockerfile": ""},
+	} {
+		got := read(t, files).Steps[0].Separate
+		wantEqual(t, want, [2]string{got.Dir, got.Image})
 	}
 }

@@ -1,0 +1,177 @@
+package task
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+)
+
+// Step is one turn of the agent, and its grading.
+type Step struct {
+	// Dir is its folder, from the task's. It is empty if the task lists no steps.
+	Dir             string
+	Agent, Verifier Phase
+	Healthcheck     *bundle.Healthcheck
+	// Separate, if not nil, is where the verifier runs. It gets the Artifacts, after the Collect commands have run.
+	Separate  *Environment
+	Collect   []Collect
+	Artifacts []Artifact
+}
+
+// HasBundledTests reports a verifier with an image of its own, which holds the tests.
+func (s Step) HasBundledTests() bool { return s.Separate != nil && s.Separate.Dir != EnvironmentDir }
+
+// Phase says how the agent or the verifier runs. Zero fields are the environment's.
+type Phase struct {
+	User    string
+	Timeout time.Duration
+	Env     Variables
+	Network openenv.Network
+}
+
+// Collect is a command that prepares artifacts.
+type Collect struct {
+	Command, User string
+	Timeout       time.Duration
+}
+
+// Artifact is a file or a folder of the agent's, less the names that match a pattern.
+type Artifact struct {
+	Path    string
+	Exclude []string
+}
+
+// stepTable is an entry of [[steps]]. The task's own tables have the same keys, and give each step's defaults.
+type stepTable struct {
+	Name        string            `toml:"name"`
+	Agent       phaseTable        `toml:"agent"`
+	Verifier    verifierTable     `toml:"verifier"`
+	Healthcheck *healthcheckTable `toml:"healthcheck"`
+	Artifacts   []any             `toml:"artifacts"`
+}
+
+type phaseTable struct {
+	networkKeys
+	User    any       `toml:"user"`
+	Timeout float64   `toml:"timeout_sec"`
+	Env     Variables `toml:"env"`
+}
+
+type verifierTable struct {
+	phaseTable
+	Mode        string            `toml:"environment_mode"`
+	Environment *environmentTable `toml:"environment"`
+	Collect     []struct {
+		phaseTable
+		Command string `toml:"command"`
+	} `toml:"collect"`
+}
+
+// Harbor's limits, in seconds, where a task gives none.
+const defaultVerifierTimeout, defaultCollectTimeout = 600, 60
+
+func (c config) step(taskDir string, own stepTable, agents Environment) (s Step, err error) {
+	if own.Name != "" {
+		s.Dir = path.Join("steps", own.Name)
+	}
+	if s.Separate, err = c.separateEnvironment(taskDir, s.Dir, own.Verifier); err != nil {
+		return s, err
+	}
+	var agentErr, verifierErr error
+	s.Agent, agentErr = readPhase(agents, c.Agent, own.Agent)
+	s.Verifier, verifierErr = readPhase(*cmp.Or(s.Separate, &agents), phaseTable{Timeout: defaultVerifierTimeout}, c.Verifier.phaseTable, own.Verifier.phaseTable)
+	s.Healthcheck = own.Healthcheck.read()
+	for _, collect := range slices.Concat(c.Verifier.Collect, own.Verifier.Collect) {
+		s.Collect = append(s.Collect, Collect{collect.Command, userName(collect.User), Seconds(cmp.Or(collect.Timeout, defaultCollectTimeout))})
+	}
+	for _, entry := range slices.Concat(c.Artifacts, own.Artifacts) {
+		s.Artifacts = append(s.Artifacts, readArtifact(entry))
+	}
+	return s, errors.Join(agentErr, verifierErr)
+}
+
+// readPhase lets each table override those before it.
+func readPhase(in Environment, tables ...phaseTable) (p Phase, err error) {
+	p.Network, p.Env = in.Manifest.Network, Variables{}
+	for _, t := range tables {
+		p.User, p.Timeout = cmp.Or(userName(t.User), p.User), cmp.Or(Seconds(t.Timeout), p.Timeout)
+		maps.Copy(p.Env, t.Env)
+		if p.Network, err = t.networkOr(p.Network); err != nil {
+			return p, err
+		}
+	}
+	if in.Service.Offline {
+		p.Network = in.Manifest.Network
+	}
+	return p, p.Env.check()
+}
+
+func (v verifierTable) mode() string {
+	if v.Mode == "" && v.Environment != nil {
+		return "separate"
+	}
+	return v.Mode
+}
+
+// separateEnvironment returns nil for a verifier that runs where the agent did.
+func (c config) separateEnvironment(taskDir, stepDir string, own verifierTable) (*Environment, error) {
+	switch mode := cmp.Or(own.mode(), c.Verifier.mode(), "shared"); mode {
+	case "shared":
+		return nil, nil
+	case "separate":
+	default:
+		return nil, fmt.Errorf("environment_mode is %q; write shared or separate", mode)
+	}
+	table := *cmp.Or(own.Environment, c.Verifier.Environment, &c.Environment)
+	var dir string
+	dir, table.DockerImage = c.verifierImage(taskDir, stepDir, own)
+	e, err := table.read(taskDir, dir)
+	return &e, err
+}
+
+// verifierImage takes the step's image or tests, or else the task's, or else the agent's image.
+func (c config) verifierImage(taskDir, stepDir string, own verifierTable) (dir, image string) {
+	dirs := []string{path.Join(stepDir, TestsDir), TestsDir}
+	for i, table := range []*environmentTable{own.Environment, c.Verifier.Environment} {
+		switch {
+		case i == 0 && stepDir == "":
+		case table != nil && table.DockerImage != "":
+			return dirs[i], table.DockerImage
+		case definesImage(filepath.Join(taskDir, dirs[i])):
+			return dirs[i], ""
+		}
+	}
+	return EnvironmentDir, c.Environment.DockerImage
+}
+
+// readArtifact takes a path, or a table with a source.
+func readArtifact(entry any) Artifact {
+	table, isTable := entry.(map[string]any)
+	if !isTable {
+		return Artifact{Path: fmt.Sprint(entry)}
+	}
+	a := Artifact{Path: fmt.Sprint(table["source"])}
+	patterns, _ := table["exclude"].([]any)
+	for _, pattern := range patterns {
+		a.Exclude = append(a.Exclude, fmt.Sprint(pattern))
+	}
+	return a
+}
+
+func userName(nameOrID any) string {
+	if nameOrID == nil {
+		return ""
+	}
+	return fmt.Sprint(nameOrID)
+}
+
+// Seconds returns a time that a task states as a number.
+func Seconds(count float64) time.Duration { return time.Duration(count * float64(time.Second)) }
