@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo test test-all test-unit test-race test-kvm test-engines test-programs test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -21,6 +21,9 @@ manual: build
 
 demo:
 	@scripts/with-testbed scripts/demo
+
+demo-tasks:
+	@scripts/with-testbed scripts/demo-tasks $(ARGS)
 
 test-unit:
 	@scripts/test-unit $(ARGS)

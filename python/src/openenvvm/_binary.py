@@ -1,11 +1,12 @@
 """Finds the binary, and has it make packages."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from openenvvm import _log
@@ -46,6 +47,25 @@ def is_folder_of_tasks(path: str) -> bool:
     return any(next(Path(path).glob("*/" * depth + "task.toml"), None) for depth in range(1, 5))
 
 
+def cache_dir(*parts: str) -> Path:
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "openenvvm", *parts)
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def key_of(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    import fcntl  # Windows has none, but can still import this package to reach a pool
+
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> str:
     """Return the package that name is, or one that is made from it and kept.
 
@@ -61,18 +81,13 @@ def package_for(name: str | os.PathLike[str], convert_args: Sequence[str]) -> st
     elif not source.startswith(("docker:", "hf:", "git@")) and "://" not in source:
         source = f"docker:{source}"
 
-    import fcntl  # Windows has none, but can still import this package to reach a pool
-
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "openenvvm" / "python"
-    cache.mkdir(parents=True, exist_ok=True)
-    package = cache / f"{hashlib.sha256(json.dumps([source, *convert_args]).encode()).hexdigest()[:24]}.microvm"
+    package = cache_dir("python") / f"{key_of(source, *convert_args)}.microvm"
     # A set of tasks becomes a folder of packages, and convert sees for itself which have changed.
     is_set = is_folder_of_tasks(source)
     if is_set:
         package = package.with_suffix("")
     # Trainers start many environments at once, and one conversion serves them all.
-    with package.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(package.with_suffix(".lock")):
         if not is_current(package, source):
             convert(source, package, [*convert_args] if is_set else ["--force", *convert_args])
     return str(package)
@@ -91,7 +106,19 @@ def is_current(package: Path, source: str) -> bool:
 
 
 def convert(source: str, package: Path, convert_args: Sequence[str]) -> None:
-    command = [find_binary(), *_log.with_json(["convert", source, "--output", str(package), *convert_args])]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode != 0:
-        raise StartError(_log.last_words([_log.parse(line) for line in done.stderr.split("\n")]))
+    """The command stops if this process is killed, since its input then closes."""
+    arguments = _log.with_json(["convert", source, "--attached", "--output", str(package), *convert_args])
+    with subprocess.Popen(
+        [find_binary(), *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        assert process.stderr is not None
+        entries = [_log.parse(line) for line in process.stderr]
+        if process.wait() != 0:
+            # A set's last words name the tasks that failed, and its warnings say why.
+            causes = [entry.msg for entry in entries if entry.level == "warning" and is_folder_of_tasks(source)]
+            raise StartError("\n".join([*causes, _log.last_words(entries)]))

@@ -28,8 +28,9 @@ async def in_thread(call: Callable[[], T], undo: Callable[[T], object] = lambda 
             future.set_exception(error)
 
     def abandon() -> None:
-        with contextlib.suppress(OpenEnvVMError):
-            undo(future.result())
+        if future.exception() is None:
+            with contextlib.suppress(OpenEnvVMError):
+                undo(future.result())
 
     threading.Thread(target=work, name="openenvvm", daemon=True).start()
     try:

@@ -82,7 +82,7 @@ class Pool:
 
     def _session(self, described: Mapping[str, Any]) -> Session:
         url = self._with_token(self._url("s", described["id"]))
-        return Session(described["id"], url, self, described.get("package", ""))
+        return Session(described["id"], url, self, described.get("package", ""), described.get("healthcheck"))
 
     def _checkpoint(self, described: Mapping[str, Any]) -> Checkpoint:
         return Checkpoint._of(described, self)
@@ -98,13 +98,15 @@ class Pool:
         package: Package | str | None = None,
         memory_mb: int | None = None,
         vcpus: int | None = None,
+        disk_mb: int | None = None,
         env: Mapping[str, str] | None = None,
         egress: str | None = None,
     ) -> Session:
         """Take a fresh VM, or one that carries on from a checkpoint."""
         saved = checkpoint.id if isinstance(checkpoint, Checkpoint) else checkpoint
         name = package.name if isinstance(package, Package) else package
-        asked = {"package": name, "memory_mb": memory_mb, "vcpus": vcpus, "env": env and dict(env), "egress": egress}
+        size = {"memory_mb": memory_mb, "vcpus": vcpus, "disk_mb": disk_mb}
+        asked = {"package": name, **size, "env": env and dict(env), "egress": egress}
         body: dict[str, Any] = {key: value for key, value in asked.items() if value is not None}
         if saved is not None:
             body.update(checkpoint=saved, reseed=reseed)

@@ -8,7 +8,7 @@ import posixpath
 import shutil
 import tempfile
 import urllib.parse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
@@ -43,6 +43,7 @@ class Session:
     url: str = field(repr=False)  # it may hold the token
     pool: Pool = field(repr=False)
     package: str = field(default="", compare=False)
+    healthcheck: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
     def fork(self, count: int = 1, *, reseed: bool = True) -> list[Session]:
         """Copy the episode as it is now into `count` sessions."""
@@ -53,6 +54,17 @@ class Session:
         """Save the episode as it is now, for `Pool.session` to start from. `label` names it in listings."""
         body = {"label": label} if label else None
         return self.pool._checkpoint(self.pool._request("POST", "sessions", self.id, "checkpoints", body=body))
+
+    def set_egress(self, egress: str) -> None:
+        """Change where the VM may connect, and end its open connections. `*` is all that the pool allows."""
+        self.pool._request("PUT", "sessions", self.id, "egress", body={"egress": egress})
+
+    @contextlib.contextmanager
+    def lease(self) -> Iterator[Session]:
+        """Keep the session however long it is idle, and end it when the block or this process does."""
+        url = self.pool._url("sessions", self.id, "lease")
+        with _http.send("POST", url, b"", {}, self.pool._token, self.pool._timeout_s):
+            yield self
 
     def exec(
         self,
@@ -167,6 +179,9 @@ class Session:
 
     async def acheckpoint(self, label: str = "") -> Checkpoint:
         return await in_thread(lambda: self.checkpoint(label), lambda saved: saved.delete())
+
+    async def aset_egress(self, egress: str) -> None:
+        await in_thread(lambda: self.set_egress(egress))
 
     async def aexec(self, command: str | Sequence[str], **options: Any) -> ExecResult:
         return await in_thread(lambda: self.exec(command, **options))

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -e
+echo "Hello from a microVM" >hello.txt

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -e
+if getent hosts pypi.org; then echo online; else echo offline; fi >network.txt

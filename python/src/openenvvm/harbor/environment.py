@@ -1,0 +1,243 @@
+"""Harbor's environment interface, on a pool's session. It behaves as Harbor's Docker backend does."""
+
+import asyncio
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import UUID
+
+from harbor.environments.base import BaseEnvironment, ExecResult, HealthcheckError
+from harbor.environments.capabilities import EnvironmentCapabilities, EnvironmentResourceCapabilities
+from harbor.environments.definition import COMPOSE_FILE_NAME, require_agent_environment_definition
+from harbor.models.task.config import EnvironmentConfig, NetworkMode, NetworkPolicy
+from harbor.models.trial.config import ResourceMode
+
+from openenvvm._binary import find_binary
+from openenvvm._threads import in_thread
+from openenvvm.errors import CapacityError, NotFoundError, OpenEnvVMError, SessionLostError, UnreachableError
+from openenvvm.harbor import _compose, _options, _packages
+from openenvvm.pool import Pool
+from openenvvm.session import Session
+
+T = TypeVar("T")
+
+IMPORT_PATH = "openenvvm.harbor:MicroVMEnvironment"
+LOG_DIRS = ("/logs/agent", "/logs/verifier", "/logs/artifacts")
+LEAST_MEMORY_MB = 128
+ROOT = 0  # an image need not have the name
+
+
+class RuntimeRequestError(SessionLostError):
+    """The trial's VM is gone. Harbor knows errors by name, and may retry a trial with this one but never grades it."""
+
+
+# Harbor ignores a failed download of artifacts, and a separate verifier would then give 0.
+# So once one VM of a trial is lost, all of its environments fail.
+_lost_trials: dict[UUID, str] = {}
+
+
+class MicroVMEnvironment(BaseEnvironment):
+    """Runs a trial in a microVM.
+
+    `url` names a running pool that has the tasks' packages. Without it, each task is converted at its first use,
+    and one pool serves this process. `args` go to `openenvvm pool`, and `convert_args` to `openenvvm convert`.
+    """
+
+    def __init__(
+        self, *, task_env_config: EnvironmentConfig, network_policy: NetworkPolicy | None = None, **kwargs: Any
+    ) -> None:
+        self._options = _options.parse(kwargs)
+        self._session: Session | None = None
+        self._lease = contextlib.ExitStack()
+        # TRL passes no policy, and Harbor's default is the public internet.
+        network_policy = network_policy or task_env_config.resolve_baseline()
+        super().__init__(task_env_config=task_env_config, network_policy=network_policy, **kwargs)
+
+    @staticmethod
+    def type() -> str:
+        return "openenvvm"
+
+    @classmethod
+    def preflight(cls, kwargs: dict[str, Any] | None = None) -> None:
+        given = kwargs or {}
+        if unknown := sorted(given.keys() - {*_options.NAMES, "auto_mounting", "suppress_override_warnings"}):
+            raise ValueError(f"openenvvm has no option {unknown[0]!r}; it takes {', '.join(_options.NAMES)}")
+        options = _options.parse(given)
+        try:
+            if options.url:
+                Pool(options.url).status()
+            else:
+                find_binary()
+        except OpenEnvVMError as error:
+            raise SystemExit(f"openenvvm: {error}") from error
+
+    @property
+    def capabilities(self) -> EnvironmentCapabilities:
+        return EnvironmentCapabilities(
+            disable_internet=True,
+            dynamic_network_policy=True,
+            network_allowlist=True,
+            network_allowlist_hostnames=True,
+            network_allowlist_wildcard_hostnames=True,
+            network_allowlist_ipv4_addresses=True,
+            network_allowlist_ipv4_cidrs=True,
+        )
+
+    @classmethod
+    def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
+        return EnvironmentResourceCapabilities(cpu_limit=True, memory_limit=True, fractional_cpus=True)
+
+    def _validate_definition(self) -> None:
+        require_agent_environment_definition(self.environment_dir, docker_image=self.task_env_config.docker_image)
+        self._service = _compose.read(self.environment_dir / COMPOSE_FILE_NAME, {**os.environ, **self._startup_env()})
+        if self._host_mounts:
+            raise ValueError("""a microVM takes no mounts; share a folder read-only with --ek 'args=["-v", "SRC:DST"]'""")
+        if self._cpu_resource_mode == ResourceMode.LIMIT and (self._effective_cpus or 0) % 1:
+            raise ValueError(f"a microVM has whole CPUs, so it cannot be limited to {self._effective_cpus}")
+
+    async def start(self, force_build: bool) -> None:
+        await self.stop(delete=True)
+        self._raise_if_lost()
+        patience = time.monotonic() + self.task_env_config.build_timeout_sec
+        while self._session is None:
+            try:
+                self._session, self._lease = await in_thread(lambda: self._open(force_build), lambda s: s[1].close())
+            except CapacityError:
+                if time.monotonic() > patience:
+                    raise
+                await asyncio.sleep(1)
+        await self.ensure_dirs(sorted({*LOG_DIRS, *self._mount_targets()}))
+        await self._await_image_healthcheck()
+        await self._upload_environment_dir_after_start()
+
+    def _open(self, force_build: bool) -> tuple[Session, contextlib.ExitStack]:
+        if self._options.url:
+            session = self._session_in_running_pool(force_build)
+        else:
+            local = _packages.local_pool(self._options)
+            session = self._new_session(local.pool, local.package_for(self.environment_dir, force_build))
+        with contextlib.ExitStack() as lease:
+            lease.enter_context(session)
+            lease.enter_context(session.lease())
+            return session, lease.pop_all()
+
+    def _session_in_running_pool(self, force_build: bool) -> Session:
+        if force_build:
+            raise ValueError("a running pool's packages cannot be built from here; use openenvvm convert --force there")
+        pool, folder = Pool(self._options.url, timeout_s=None), _packages.task_dir_of(self.environment_dir).name
+        try:
+            return self._new_session(pool, _packages.package_name(folder, self.environment_dir))
+        except NotFoundError:
+            pass  # Harbor keeps some downloaded tasks in folders that are named by their digests
+        try:
+            return self._new_session(pool, _packages.package_name(self.environment_name, self.environment_dir))
+        except NotFoundError as error:
+            raise LookupError(f"{error}. Convert the task into the pool's folder with openenvvm convert") from error
+
+    def _new_session(self, pool: Pool, package: str) -> Session:
+        cpus, memory_mb = self._effective_cpus, self._effective_memory_mb
+        return pool.session(
+            package=package,
+            vcpus=math.ceil(cpus) if cpus else None,
+            memory_mb=max(memory_mb, LEAST_MEMORY_MB) if memory_mb else None,
+            disk_mb=self._override_storage_mb,
+            env={**self._service.env, **self._startup_env()},
+            egress=self._egress(self.network_policy),
+        )
+
+    def _egress(self, policy: NetworkPolicy) -> str:
+        if self._service.offline:
+            return "none"
+        return "*" if policy.network_mode == NetworkMode.PUBLIC else ",".join(policy.allowed_hosts) or "none"
+
+    async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        await self._call(lambda session: session.set_egress(self._egress(network_policy)))
+
+    async def _await_image_healthcheck(self) -> None:
+        """Compose does this for Docker's backend. Here it is tried each second, so that no trial waits for nothing."""
+        check = self._started().healthcheck
+        if check is None:
+            return
+        last_try = time.monotonic() + check["start_period_s"] + check["retries"] * check["interval_s"]
+        while True:
+            is_last = time.monotonic() >= last_try
+            result = await self._call(lambda session: session.exec(check["command"], timeout_s=check["timeout_s"]))
+            if result.exit_code == 0:
+                return
+            if is_last:
+                raise HealthcheckError(f"the image's HEALTHCHECK did not pass: {result.stdout}{result.stderr}")
+            await asyncio.sleep(min(check["interval_s"], 1))
+
+    async def stop(self, delete: bool) -> None:
+        """A VM cannot be stopped and kept, so `delete` changes nothing."""
+        session, self._session = self._session, None
+        if session is not None:
+            with contextlib.suppress(UnreachableError):  # the VM has gone with its pool or its lease
+                await in_thread(self._lease.close)
+
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        # One stream keeps the order of the two. A syntax error is reported before that takes effect.
+        words, cwd = ["bash", "-c", f"exec 2>&1; {command}"], cwd or self.task_env_config.workdir
+        env, user = self._merge_env(env), self._resolve_user(user)
+        try:
+            # As in Docker, a time-out ends only the wait. The verifier may need what the command has started.
+            async with asyncio.timeout(timeout_sec or None):
+                result = await self._call(lambda session: session.exec(words, cwd=cwd, env=env, user=user))
+        except TimeoutError:
+            raise RuntimeError(f"Command timed out after {timeout_sec} seconds") from None
+        if result.truncated:
+            self.logger.warning("A command's output was cut at the pool's limit; write it to a file instead")
+        output, callback = result.stdout + result.stderr, self._output_callback()
+        if output and callback is not None:
+            await callback(output, "stdout")
+        return ExecResult(stdout=output or None, stderr=None, return_code=result.exit_code)
+
+    async def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        if target_path.endswith("/"):
+            target_path += Path(source_path).name
+        await self.upload_dir(source_path, target_path)
+
+    async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        await self._call(lambda session: session.upload(source_dir, from_root(target_dir), user=ROOT))
+
+    async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        await self.download_dir(source_path, target_path)
+
+    async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        await self._call(lambda session: session.download(from_root(source_dir), target_dir))
+
+    def _started(self) -> Session:
+        if self._session is None:
+            raise RuntimeError("the environment is not running")
+        return self._session
+
+    def _raise_if_lost(self) -> None:
+        if self.context_id in _lost_trials:
+            raise RuntimeRequestError(_lost_trials[self.context_id])
+
+    async def _call(self, use: Callable[[Session], T]) -> T:
+        self._raise_if_lost()
+        session = self._started()
+        try:
+            return await in_thread(lambda: use(session))
+        except (SessionLostError, NotFoundError, UnreachableError) as error:
+            message = f"The trial's VM was lost: {error}"
+            if self.context_id is not None and self._session is session:
+                _lost_trials[self.context_id] = message
+            raise RuntimeRequestError(message) from error
+
+
+def from_root(path: str) -> str:
+    """Docker copies a relative path from the root, and not from the working folder."""
+    return f"/{str(path).lstrip('/')}"

@@ -1,0 +1,32 @@
+# shellcheck shell=bash disable=SC2154 # dev_dir, repo_dir and venv come from common.sh
+# Installs Harbor, which needs a newer Python than Debian 12 has.
+
+# harbor_python prints a Python for uv: pyenv's or conda-forge's 3.12 if there is one, or else a version for uv to find.
+harbor_python() {
+  local found
+  found=$(compgen -G "${PYENV_ROOT:-$HOME/.pyenv}/versions/3.12*/bin/python" | head -n 1)
+  if [ -z "$found" ] && ! "$venv/bin/uv" python find '>=3.12' >/dev/null 2>&1 && command -v micromamba >/dev/null; then
+    found=$dev_dir/python/bin/python
+    [ -x "$found" ] || micromamba create -q -y -p "$dev_dir/python" -c conda-forge python=3.12 >&2
+  fi
+  echo "${found:->=3.12}"
+}
+
+# need_harbor_venv NAME REQUIREMENT... keeps a virtual environment with those in $dev_dir/NAME.
+need_harbor_venv() {
+  local dir=$dev_dir/$1
+  shift
+  [ "$(cat "$dir/requirements" 2>/dev/null)" != "$*" ] || return 0
+  need_python_tools
+  say "Installing $* in $dir"
+  "$venv/bin/uv" venv -q --clear --python "$(harbor_python)" "$dir"
+  "$venv/bin/uv" pip install -q --compile-bytecode --python "$dir" "$@"
+  echo "$*" >"$dir/requirements"
+}
+
+harbor_venv=$dev_dir/harbor
+need_harbor() { need_harbor_venv harbor harbor==0.26.0 pytest; }
+
+# Harbor and LiteLLM otherwise call home.
+export HARBOR_TELEMETRY=0 LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_OFFLINE_MODE=true
+export OPENENVVM_TEST_HARBOR=$harbor_venv
