@@ -37,13 +37,15 @@ func newValidateCommand(a *app) *cobra.Command {
 		Use:   "validate TARGET... [-- COMMAND...]",
 		Short: "Check that environments work as microVMs",
 		Long: `Validate builds, boots and plays each target, and checks that it survives a snapshot.
+For a task, it checks that the reference solution earns its reward, and that doing nothing does not.
 
-A TARGET is any source of convert, a package, a running server's URL, or a file
-that --json wrote, whose results join the report.
+A TARGET is any source of convert, a package, a running server's URL, a folder of
+tasks, or a file that --json wrote, whose results join the report.
 
 It exits with 0 if all pass, 1 if one fails, and 2 if one could not be judged.`,
 		Example: `  sudo openenvvm validate ./envs/echo_env --junit report.xml
   sudo openenvvm validate ./envs/* --jobs 2 --against-docker --markdown results.md
+  sudo openenvvm validate ./envs/tasks --against-docker
   openenvvm validate http://127.0.0.1:8000 --action '{"cell": 4}'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			targets, command := splitAtDash(cmd, args)
@@ -66,11 +68,11 @@ It exits with 0 if all pass, 1 if one fails, and 2 if one could not be judged.`,
 	flags.StringVar(&f.junit, "junit", "", "write the report as JUnit XML to a `file`")
 	flags.StringVar(&f.markdown, "markdown", "", "write the report as a Markdown table to a `file`")
 	flags.StringVar(&f.options.Note, "note", "", "a `text` to show beside each result")
-	flags.BoolVar(&f.options.AgainstDocker, "against-docker", false, "play the same episode in a container, and report each difference")
+	flags.BoolVar(&f.options.AgainstDocker, "against-docker", false, "play the same episode or task in a container, and report each difference")
 	flags.StringArrayVar(&f.actions, "action", nil, "an action to play, as `JSON`; repeat it for more steps")
 	flags.StringVar(&f.reset, "reset", "", "the arguments of each reset, as `JSON`")
 	flags.IntVarP(&f.options.Jobs, "jobs", "j", 1, "the `number` of targets to judge at once")
-	flags.DurationVar(&f.options.Timeout, "timeout", 0, "how long a request may take (default 1m, or 3m under emulation)")
+	flags.DurationVar(&f.options.Timeout, "timeout", 0, "how long a request may take (default 1m, or 3m under emulation); for a task, its solution or its tests")
 	flags.DurationVar(&f.options.BuildTimeout, "build-timeout", time.Hour, "how long a build may take")
 	f.convert.register(cmd)
 	f.run.register(cmd)

@@ -29,13 +29,20 @@ var ErrNoContainer = errors.New("it cannot be run in Docker here")
 func Start(ctx context.Context, engine *docker.Engine, l *launch.Launcher) (*Container, error) {
 	options := l.Options()
 	policy, _ := options.Policy(l.Bundle.Metadata) // the launcher has checked it
-	var volumes []docker.Bind
+	run := docker.Run{Image: l.Bundle.Metadata.Image.ID, Command: options.Command, Env: options.Env, Offline: policy.Widest().Offline()}
 	for _, v := range options.Volumes {
-		volumes = append(volumes, docker.Bind{Source: v.Source, Target: v.Target})
+		run.Volumes = append(run.Volumes, docker.Bind{Source: v.Source, Target: v.Target})
 	}
-	c, err := engine.Run(ctx, docker.Run{
-		Image: l.Bundle.Metadata.Image.ID, Command: options.Command, Env: options.Env, Volumes: volumes, Offline: policy.Offline(),
-	})
+	if options.NoServer {
+		// A task's package may differ from its image in all of these.
+		process, _ := options.Process(l.Bundle.Metadata.Image) // with no server, it needs no command
+		run.Entrypoint, run.Command, run.User, run.WorkingDir = process.Command, nil, process.User, process.WorkingDir
+		run.MemoryBytes = int64(l.Bundle.Machine.MemoryMiB) << 20
+		if len(run.Entrypoint) == 0 {
+			run.Entrypoint = []string{"sh", "-c", "sleep infinity"}
+		}
+	}
+	c, err := engine.Run(ctx, run)
 	if cerrdefs.IsNotFound(err) || l.Bundle.Legacy {
 		return nil, fmt.Errorf("%w, as the engine does not have the package's image; give its source instead", ErrNoContainer)
 	}

@@ -20,6 +20,10 @@ type Run struct {
 	Command, Env []string
 	Volumes      []Bind
 	Offline      bool
+	// These replace the image's, and MemoryBytes is a limit, unless they are zero.
+	Entrypoint       []string
+	User, WorkingDir string
+	MemoryBytes      int64
 }
 
 // Bind shows a path of the host in a container, read-only.
@@ -38,14 +42,14 @@ type Container struct {
 
 // Run starts a container that publishes no port. The caller closes it.
 func (e *Engine) Run(ctx context.Context, run Run) (_ *Container, err error) {
-	host := &container.HostConfig{}
+	host := &container.HostConfig{Resources: container.Resources{Memory: run.MemoryBytes}}
 	if run.Offline {
 		host.NetworkMode = "none"
 	}
 	for _, v := range run.Volumes {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: v.Source, Target: v.Target, ReadOnly: true})
 	}
-	c, err := e.create(ctx, &container.Config{Image: run.Image, Cmd: run.Command, Env: run.Env}, host, nil)
+	c, err := e.create(ctx, &container.Config{Image: run.Image, Entrypoint: run.Entrypoint, Cmd: run.Command, Env: run.Env, User: run.User, WorkingDir: run.WorkingDir}, host, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -30,17 +30,28 @@ func (t *trial) checkBuild(ctx context.Context, target, dir string) report.Check
 		return skipped("the target is a package already")
 	}
 
+	return t.checkConversion(ctx, func(ctx context.Context) (string, error) {
+		options := t.Convert
+		options.Source, options.Output, options.Progress = target, filepath.Join(dir, "package"), convert.LogProgress{Log: options.Log}
+		pkg, err := convert.Convert(ctx, options)
+		if err != nil {
+			return "", err
+		}
+		t.Launch.Package = pkg.Dir
+		return fmt.Sprintf("built and converted, with a root disk of %d MiB", pkg.Metadata.DiskBytes()>>20), nil
+	})
+}
+
+// checkConversion runs one within the time that a build may take, and tells whose fault a failure is.
+func (t *trial) checkConversion(ctx context.Context, run func(context.Context) (summary string, err error)) report.Check {
 	late := fmt.Errorf("the build did not end within %v", t.BuildTimeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, t.BuildTimeout, late)
 	defer cancel()
-	options := t.Convert
-	options.Source, options.Output, options.Progress = target, filepath.Join(dir, "package"), convert.LogProgress{Log: options.Log}
-	pkg, err := convert.Convert(ctx, options)
+	summary, err := run(ctx)
 	var build *docker.BuildError
 	switch {
 	case err == nil:
-		t.Launch.Package = pkg.Dir
-		return passed("built and converted, with a root disk of %d MiB", pkg.Metadata.DiskBytes()>>20)
+		return passed("%s", summary)
 	case errors.Is(context.Cause(ctx), late):
 		return failed("Find the step that hangs with --verbose, or raise --build-timeout.", "%v", late)
 	case errors.Is(err, convert.ErrNothingToBuild):

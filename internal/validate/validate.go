@@ -18,6 +18,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/convert"
 	"github.com/openenvvm/openenvvm/internal/convert/source"
+	"github.com/openenvvm/openenvvm/internal/convert/task"
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/openenv/player"
@@ -47,11 +48,15 @@ type Options struct {
 	Note, Tool string
 	// Done is called with each result as it comes, perhaps from several goroutines.
 	Done func(report.Target)
+
+	taskPackages *sharedDir
 }
 
 // Run judges each target: a source, a package or a server's URL. A target that
-// is a report's file stands for the results in it.
+// is a report's file stands for the results in it, and a folder of tasks for each of them.
 func Run(ctx context.Context, targets []string, options Options) report.Report {
+	targets, options.taskPackages = withTasks(targets), &sharedDir{}
+	defer options.taskPackages.remove()
 	results := make([][]report.Target, len(targets))
 	var jobs errgroup.Group
 	jobs.SetLimit(options.Jobs)
@@ -79,7 +84,7 @@ type trial struct {
 	played player.Transcript
 }
 
-// checkNames are the checks that every result has, in order.
+// checkNames are the checks that every server's result has, in order.
 var checkNames = []string{"build", "boot", "routes", "episode", "observations", "rewards", "snapshot", "seed", "variety", "memory"}
 
 func judge(ctx context.Context, target string, options Options) []report.Target {
@@ -89,7 +94,7 @@ func judge(ctx context.Context, target string, options Options) []report.Target 
 		Target: name, Name: filepath.Base(name), Flags: options.Flags, Note: options.Note, Host: options.Tool,
 	}}
 	t.Convert.Log, t.Launch.Log = options.Launch.Log.WithField("target", name), options.Launch.Log.WithField("target", name)
-	unreached := "an earlier check did not pass"
+	names, unreached := checkNames, "an earlier check did not pass"
 
 	switch info, err := os.Stat(target); {
 	case err == nil && !info.IsDir() && strings.EqualFold(filepath.Ext(target), ".json"):
@@ -104,10 +109,13 @@ func judge(ctx context.Context, target string, options Options) []report.Target 
 	case regexp.MustCompile(`^https?://`).MatchString(target) && !source.IsRepository(target):
 		unreached = "this needs a VM, but the target is a running server"
 		t.judgeURL(ctx, target)
+	case task.IsTask(target):
+		names = taskCheckNames
+		t.judgeTask(ctx, target)
 	default:
 		t.judgeVM(ctx, target)
 	}
-	t.finish(unreached)
+	t.finish(slices.Clone(names), unreached)
 	t.result.Seconds = seconds(began)
 	return []report.Target{t.result}
 }
@@ -140,8 +148,7 @@ func (t *trial) check(name string, run func() report.Check) bool {
 }
 
 // finish puts the checks in order, with those that did not run.
-func (t *trial) finish(unreached string) {
-	names := slices.Clone(checkNames)
+func (t *trial) finish(names []string, unreached string) {
 	if t.AgainstDocker {
 		names = append(names, "docker")
 	}

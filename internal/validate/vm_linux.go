@@ -13,7 +13,6 @@ import (
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/openenv/player"
-	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
@@ -47,14 +46,9 @@ func (t *trial) judgeVM(ctx context.Context, target string) {
 		}
 	}()
 	built := t.check("build", func() report.Check {
-		// A machine that cannot run VMs is told before a build that takes minutes.
-		engine, _, vmmErr := vm.ChooseVMM(t.Launch.VMM)
-		if vmmErr == nil {
-			t.result.Host = fmt.Sprintf("%s, %s, linux/%s", t.Tool, vmm.Describe(engine), runtime.GOARCH)
-		}
-		dir, err := cache.Dir("packages")
-		if err = cmp.Or(network.Check(), vmmErr, err); err == nil {
-			work, err = workdir.New(dir, "validate-")
+		err := t.checkHost()
+		if err == nil {
+			work, err = newWorkDir()
 		}
 		if err != nil {
 			return unjudged(err)
@@ -75,6 +69,15 @@ func (t *trial) judgeVM(ctx context.Context, target string) {
 	if t.AgainstDocker {
 		t.check("docker", func() report.Check { return v.checkDocker(ctx) })
 	}
+}
+
+// checkHost comes before a build, which may take minutes.
+func (t *trial) checkHost() error {
+	engine, _, err := vm.ChooseVMM(t.Launch.VMM)
+	if err == nil {
+		t.result.Host = fmt.Sprintf("%s, %s, linux/%s", t.Tool, vmm.Describe(engine), runtime.GOARCH)
+	}
+	return cmp.Or(network.Check(), err)
 }
 
 func (v *vmTrial) checkVMs(ctx context.Context) {
@@ -137,7 +140,7 @@ func (v *vmTrial) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	if v.launcher.Options().NoServer {
-		return errors.New("it has no server, and validate judges only servers; try it with run and exec")
+		return errors.New("it has no server; to have a task judged, give its folder, which has the tests")
 	}
 	meta, patience := v.launcher.Bundle.Metadata, DefaultTimeout
 	if v.launcher.VMM.Emulated() {
@@ -148,8 +151,8 @@ func (v *vmTrial) prepare(ctx context.Context) (err error) {
 	return nil
 }
 
-func (v *vmTrial) output() vm.Output {
-	lines := terminal.NewLines(func(line string) { v.Launch.Log.Debug(line) })
+func (t *trial) output() vm.Output {
+	lines := terminal.NewLines(func(line string) { t.Launch.Log.Debug(line) })
 	return vm.Output{Stdout: lines, Stderr: lines}
 }
 

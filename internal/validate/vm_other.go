@@ -14,3 +14,5 @@ func (t *trial) judgeVM(context.Context, string) {
 		return unjudged(errors.New("microVMs run on Linux only; here, only a running server's URL can be validated"))
 	})
 }
+
+func (t *trial) judgeTask(ctx context.Context, dir string) { t.judgeVM(ctx, dir) }

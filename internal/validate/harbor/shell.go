@@ -1,0 +1,196 @@
+package harbor
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/convert/task"
+	"github.com/openenvvm/openenvvm/internal/openenv"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
+)
+
+// Sandbox is a running environment. Its files are moved with its own tar, so that a VM and a container are treated alike.
+type Sandbox interface {
+	// Exec returns a command's exit status. An error is the sandbox's own.
+	Exec(context.Context, Command) (int, error)
+	SetNetwork(openenv.Network) error
+	// Healthcheck returns the image's, or nil.
+	Healthcheck() *bundle.Healthcheck
+	Close()
+}
+
+// Command starts in the environment's working folder. Its user, if empty, is the image's.
+type Command struct {
+	Words, Env     []string
+	User           string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// ErrTimedOut is a command that took longer than the task allows.
+var ErrTimedOut = errors.New("it did not end in time")
+
+const (
+	keptLines = 12
+	// choreTimeout bounds what a task gives no limit for, such as moving its files.
+	choreTimeout = 10 * time.Minute
+)
+
+// shell has a trial's operations on one sandbox.
+type shell struct {
+	Sandbox
+	environment task.Environment
+}
+
+// exitError is a command that ran and failed.
+type exitError struct {
+	status int
+	output string
+}
+
+func (e *exitError) Error() string {
+	return fmt.Sprintf("exit status %d%s", e.status, terminal.Quote("Its last output", e.output))
+}
+
+func isExit(err error) bool { return errors.As(err, new(*exitError)) }
+
+func (s *shell) within(ctx context.Context, limit time.Duration, c Command) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w, which was %v", ErrTimedOut, limit))
+	defer cancel()
+	tail := terminal.NewTail(keptLines)
+	c.Stderr = tail
+	if c.Stdout == nil {
+		c.Stdout = tail
+	}
+	if c.Stdin == nil {
+		c.Stdin = strings.NewReader("")
+	}
+	switch status, err := s.Exec(ctx, c); {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil:
+		return err
+	case status != 0:
+		return &exitError{status, tail.String()}
+	}
+	return nil
+}
+
+func (s *shell) succeed(ctx context.Context, c Command) error { return s.within(ctx, choreTimeout, c) }
+
+// asRoot runs a script of ours, which gets the task's paths only as arguments.
+func (s *shell) asRoot(ctx context.Context, script string, stdin io.Reader, stdout io.Writer, args ...string) error {
+	return s.succeed(ctx, Command{Words: slices.Concat([]string{"bash", "-c", script, "bash"}, args), User: "0", Stdin: stdin, Stdout: stdout})
+}
+
+func (s *shell) upload(ctx context.Context, from, to string) error {
+	packed, feed := io.Pipe()
+	defer packed.Close()
+	go func() {
+		archive := tar.NewWriter(feed)
+		feed.CloseWithError(errors.Join(archive.AddFS(os.DirFS(from)), archive.Close()))
+	}()
+	if err := s.asRoot(ctx, `mkdir -p "$1" && tar -xof - -C "$1"`, packed, nil, to); err != nil {
+		return fmt.Errorf("copying %s: %w", from, err)
+	}
+	return nil
+}
+
+// awaitHealthy tries each second, for as long as the check's retries would take.
+func (s *shell) awaitHealthy(ctx context.Context, check *bundle.Healthcheck, user string) error {
+	if check == nil {
+		return nil
+	}
+	lastTry := time.Now().Add(task.Seconds(check.StartPeriod + float64(check.Retries)*check.Interval))
+	for {
+		isLast := time.Now().After(lastTry)
+		err := s.within(ctx, task.Seconds(check.Timeout), Command{Words: check.Command, User: user})
+		if err == nil {
+			return nil
+		} else if isLast || !isExit(err) && !errors.Is(err, ErrTimedOut) {
+			return fmt.Errorf("the health check did not pass: %w", err)
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// runPhase runs the agent's or the verifier's script, whose exit status does not count. It returns the end of its log.
+func (s *shell) runPhase(ctx context.Context, phase task.Phase, script, log string, env []string) (output string, err error) {
+	if err := s.asRoot(ctx, `chmod +x "$1"`, nil, nil, script); err != nil {
+		return "", err
+	}
+	usual := s.environment.Manifest.Network
+	if !reflect.DeepEqual(phase.Network, usual) {
+		if err := s.SetNetwork(phase.Network); err != nil {
+			return "", err
+		}
+		defer func() { err = errors.Join(err, s.SetNetwork(usual)) }()
+	}
+	err = s.within(ctx, phase.Timeout, Command{Words: []string{"bash", "-c", `("$0") >"$1" 2>&1`, script, log}, User: phase.User, Env: env})
+	if isExit(err) {
+		err = nil
+	} else if err != nil {
+		err = fmt.Errorf("%s: %w", path.Base(script), err)
+	}
+	tail := terminal.NewTail(keptLines)
+	_ = s.asRoot(ctx, `tail -n 100 "$1"`, nil, tail, log) // the log only explains a result
+	return strings.TrimPrefix(tail.String()+"\n", "\n"), err
+}
+
+// handOver runs a step's commands that collect artifacts, and copies those to the grader if that is another sandbox.
+func (s *shell) handOver(ctx context.Context, step task.Step, grader *shell) error {
+	for _, collect := range step.Collect {
+		err := s.within(ctx, collect.Timeout, Command{Words: []string{"bash", "-c", collect.Command}, User: collect.User})
+		if err != nil && !isExit(err) && !errors.Is(err, ErrTimedOut) {
+			return err
+		}
+	}
+	if grader == s {
+		return nil
+	}
+	for _, artifact := range append([]task.Artifact{{Path: logsDir + "/artifacts"}}, step.Artifacts...) {
+		if err := s.copyArtifact(ctx, artifact, grader); err != nil {
+			return fmt.Errorf("copying the artifact %s: %w", artifact.Path, err)
+		}
+	}
+	return nil
+}
+
+// copyArtifact replaces a folder's content, and leaves one that the agent lacks as the grader has it.
+func (s *shell) copyArtifact(ctx context.Context, artifact task.Artifact, grader *shell) error {
+	packed, err := os.CreateTemp("", "openenvvm-artifact-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(packed.Name())
+	defer packed.Close()
+	var args []string
+	for _, pattern := range artifact.Exclude {
+		args = append(args, "--exclude="+pattern)
+	}
+	name := "." + path.Join("/", artifact.Path)
+	if err := s.asRoot(ctx, `cd / && [ -e "$1" ]`, nil, nil, name); isExit(err) {
+		return nil
+	}
+	// Status 1 only says that a file changed meanwhile.
+	if err := s.asRoot(ctx, `tar -cf - -C / "$@" || [ $? = 1 ]`, nil, packed, append(args, name)...); err != nil {
+		return err
+	}
+	if _, err := packed.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	return grader.asRoot(ctx, `cd / && { [ ! -d "$1" ] || find "$1" -mindepth 1 -delete; } && tar -xof -`, packed, nil, name)
+}
