@@ -139,7 +139,7 @@ func TestOperatingARun(t *testing.T) {
 func TestFailedEpisodesAreKeptAndCanBeOpened(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
-	p := o.startPool("--keep-failed", "3")
+	p := o.startPool("--keep-failed", "2")
 	kept := func(id string) { p.await(`\[session=` + id + `\] Kept the failed`) }
 	var ids []string
 	for _, fault := range []string{`{"exit":1}`, `{"exit":9}`, `{"raise":true}`, "killed"} {

@@ -100,9 +100,11 @@ func (f *benchFlags) parse(a *app, cmd *cobra.Command, command []string) (option
 	return options, cmp.Or(convertErr, runErr, err, checkReportFolder(f.svg))
 }
 
-// flagsForRun returns those that were given and that run takes too, but for the port and the variables.
+// flagsForRun returns those that were given and that say how run starts a package, but for the port and the variables.
 func flagsForRun(cmd *cobra.Command) (args []string) {
-	ofRun := newRunCommand(nil).Flags()
+	launching := &cobra.Command{}
+	new(runFlags).register(launching)
+	ofRun := launching.Flags()
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if ofRun.Lookup(flag.Name) != nil && !slices.Contains([]string{"port", "host", "env", "env-file"}, flag.Name) {
 			for _, value := range valuesOf(flag) {

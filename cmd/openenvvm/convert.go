@@ -64,6 +64,7 @@ tasks, OUT becomes a folder of packages that store their common layers once.`,
 				return err
 			}
 			a.log.Infof("Wrote %s (%s root disk). %s", options.Output, units.BytesSize(float64(pkg.Metadata.DiskBytes())), nextStep("Start it", "run", options.Output))
+			warnOfHolders(a, pkg)
 			return nil
 		},
 	}

@@ -2,7 +2,13 @@
 
 package main
 
-import "context"
+import (
+	"context"
 
-// warnOfCheckpoints has nothing to say where no pool can run.
+	"github.com/openenvvm/openenvvm/internal/bundle"
+)
+
+// These have nothing to say where no pool can run.
+
 func warnOfCheckpoints(context.Context, *app, string) {}
+func warnOfHolders(*app, *bundle.Bundle)              {}

@@ -78,7 +78,11 @@ func listItems(ctx context.Context, withKept, quiet, asJSON bool) error {
 	for _, it := range all {
 		cause, _, _ := strings.Cut(it.Cause, "\n")
 		plain, ids = append(plain, it.Item), append(ids, []string{it.ID})
-		rows = append(rows, []string{fmt.Sprintf("%.19s", it.ID), string(it.Kind), it.Environment, it.State, ago(it.Created), fmt.Sprintf("%s%.80s", it.URL, cause)})
+		state := it.State
+		if it.Outdated {
+			state += " (old package)"
+		}
+		rows = append(rows, []string{fmt.Sprintf("%.19s", it.ID), string(it.Kind), it.Environment, state, ago(it.Created), fmt.Sprintf("%s%.80s", it.URL, cause)})
 	}
 	if asJSON {
 		return printJSON(plain)

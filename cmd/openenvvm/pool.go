@@ -22,6 +22,7 @@ const peerKeyVariable = "OPENENVVM_PEER_KEY"
 // poolFlags are the flags that say how a pool behaves.
 type poolFlags struct {
 	runFlags
+	source                                  sourceFlags
 	peers, advertise, peerKey               string
 	keepFailed                              int
 	size, max                               int
@@ -35,16 +36,18 @@ type poolFlags struct {
 func newPoolCommand(a *app) *cobra.Command {
 	var f poolFlags
 	cmd := &cobra.Command{
-		Use:   "pool PACKAGE... [-- COMMAND...]",
+		Use:   "pool PACKAGE|SOURCE... [-- COMMAND...]",
 		Short: "Give every episode a fresh microVM behind one URL",
 		Long: `Pool serves a package's environment at one URL, and gives each session a VM of
 its own. Some VMs stand by, so that a session need not wait. None is used twice.
 
 Given several packages, or a folder of them, it serves each below /_vm/packages/NAME.
+A SOURCE is anything that convert takes, and is converted first.
 
 The first signal stops new sessions and lets the others finish. A second ends them.`,
 		Example: `  sudo openenvvm pool echo.microvm -n 8 --port 8000
   sudo openenvvm pool my.microvm --max 64 --fresh reset
+  sudo openenvvm pool ./my_env --watch -n 1
   sudo openenvvm pool ./packages
   sudo --preserve-env=OPENENVVM_TOKEN openenvvm pool my.microvm --host 0.0.0.0`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -54,7 +57,7 @@ The first signal stops new sessions and lets the others finish. A second ends th
 		RunE: func(cmd *cobra.Command, args []string) error {
 			targets, command := splitAtDash(cmd, args)
 			options, err := f.parse(a, command)
-			if err = cmp.Or(err, f.settle(cmd)); err != nil {
+			if err = cmp.Or(err, f.settle(cmd), f.source.parse(cmd, targets, &options)); err != nil {
 				return usageError(cmd, err)
 			}
 			return runPool(cmd.Context(), a, &f, targets, options)
@@ -72,10 +75,11 @@ The first signal stops new sessions and lets the others finish. A second ends th
 	flags.StringVar(&f.quota, "checkpoint-quota", "10GiB", "the `size` that checkpoints may take on disk")
 	flags.StringVar(&f.token, "token", "", "the `token` that clients must send (default $"+tokenVariable+")")
 	flags.BoolVar(&f.noAuth, "no-auth", false, "serve beyond loopback with no token")
-	flags.IntVar(&f.keepFailed, "keep-failed", 0, "keep this `number` of the last episodes that failed, for logs and exec")
+	flags.IntVar(&f.keepFailed, "keep-failed", 0, "keep this `number` of episodes that crashed, and as many that raised an exception, for logs and exec")
 	flags.StringVar(&f.peers, "peers", "", "the `pools` that share this one's URL: kubernetes:SERVICE, or HOST:PORT,...")
 	flags.StringVar(&f.advertise, "advertise", "", "the IP `address` at which peers reach this pool (default --host)")
 	f.register(cmd)
+	f.source.register(cmd)
 	return cmd
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/control"
 	"github.com/openenvvm/openenvvm/internal/gateway"
 	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/launch/autobuild"
 	"github.com/openenvvm/openenvvm/internal/pool"
 	"github.com/openenvvm/openenvvm/internal/pool/catalogue"
 	"github.com/openenvvm/openenvvm/internal/pool/session"
@@ -20,21 +21,35 @@ import (
 
 func runPool(ctx context.Context, a *app, f *poolFlags, targets []string, options launch.Options) (err error) {
 	debug.SetMaxThreads(math.MaxInt32) // each VM has two
-	s := newService(a, control.Pool)
+	s := newService(a, control.Pool, &options)
 	if err := s.listen(f.listenAddress, gateway.KeepAlive); err != nil {
 		return err
 	}
 	defer s.listener.Close()
-	packages, err := catalogue.Open(ctx, targets, options)
+	var entries []catalogue.Target
+	var sources []*builtSource
+	for _, target := range targets {
+		entry := catalogue.Target{Path: target}
+		if autobuild.IsSource(target) {
+			source, err := buildSource(ctx, a, &f.source, target)
+			if err != nil {
+				return err
+			}
+			defer source.close()
+			entry, sources = catalogue.Target{Path: source.build.Dir, Name: source.build.Name}, append(sources, source)
+		}
+		entries = append(entries, entry)
+	}
+	packages, err := catalogue.Open(ctx, entries, options)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, packages.Close()) }()
 	s.item.Environment, s.item.Package = packages.Info().Environment, packages.Info().Dir
-	return servePool(ctx, s, packages, f)
+	return servePool(ctx, s, packages, sources, f)
 }
 
-func servePool(ctx context.Context, s *service, packages *catalogue.Catalogue, f *poolFlags) error {
+func servePool(ctx context.Context, s *service, packages *catalogue.Catalogue, sources []*builtSource, f *poolFlags) error {
 	config := pool.Config{
 		Size: f.size, Max: f.max, QueueTimeout: f.queueTimeout, IdleTimeout: f.idleTimeout,
 		Policy:     session.Policy{FreshOnReset: f.fresh == "reset", RequireReset: f.requireReset, StepTimeout: f.stepTimeout},
@@ -48,7 +63,7 @@ func servePool(ctx context.Context, s *service, packages *catalogue.Catalogue, f
 	}
 	config.Checkpoints = packages.NewStore(f.quotaBytes, config.IDSuffix)
 	p := pool.New(packages, config)
-	stopControl, err := control.Serve(packages.Dir(), func() []control.Target {
+	stopControl, err := s.serveControl(p.HasOnePackage(), func() []control.Target {
 		return append([]control.Target{s.target(string(p.Phase()))}, p.Targets(s.item)...)
 	})
 	if err != nil {
@@ -66,6 +81,13 @@ func servePool(ctx context.Context, s *service, packages *catalogue.Catalogue, f
 	}
 	s.announce(packages.Info().VMM, fmt.Sprintf(", with room for %d sessions", p.Status().MaxSessions))
 	defer showStatus(s.app, p)()
+	for _, source := range sources {
+		defer source.followEdits(ctx, func(ctx context.Context, next *autobuild.Build) error {
+			output, flush := s.guestOutput("standby")
+			defer flush()
+			return packages.Replace(ctx, catalogue.Target{Path: next.Dir, Name: next.Name}, p, output)
+		})()
+	}
 	select {
 	case err := <-served:
 		return err

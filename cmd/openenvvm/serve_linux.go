@@ -4,18 +4,23 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/control"
+	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // service is what run and pool have in common: a port and a line in ps.
@@ -24,22 +29,66 @@ type service struct {
 	listener net.Listener
 	item     control.Item
 	journal  terminal.Journal
+	// version is that of the one package that it holds open, if there is one.
+	version string
+	// booting reaches the VM that is booting, if one is.
+	booting atomic.Pointer[launch.OpenTask]
+	// stdoutTaken sends all of the guest's own output to standard error.
+	stdoutTaken bool
 }
 
-func newService(a *app, kind control.Kind) *service {
+// newService also has the options offer it each VM that boots.
+func newService(a *app, kind control.Kind, options *launch.Options) *service {
 	s, id := &service{app: a}, make([]byte, 6)
 	rand.Read(id)
 	s.item = control.Item{ID: hex.EncodeToString(id), Kind: kind, Created: time.Now(), PID: os.Getpid()}
 	a.log.AddHook(s)
+	options.Operator.Offer = s.offerBoot
+	options.Operator.ExecCommand = shell.Self("exec", "-it", s.item.ID, "sh")
 	return s
 }
 
-// listen takes the service's port. The caller closes the listener.
+func (s *service) offerBoot(open launch.OpenTask) (withdraw func()) {
+	s.booting.Store(&open)
+	return func() { s.booting.CompareAndSwap(&open, nil) }
+}
+
+// serveControl lets ps, logs and exec reach the service until stop is called. If the service holds
+// its package open, it also lets convert find out that it would go on serving that.
+func (s *service) serveControl(holdsPackage bool, targets func() []control.Target) (stop func(), err error) {
+	work, err := vm.NewDir()
+	if err != nil {
+		return nil, err
+	}
+	withdraw := func() {}
+	if pkg, err := bundle.Open(s.item.Package); holdsPackage && err == nil {
+		s.version, withdraw = pkg.Version(), control.Hold(s.item, pkg)
+	}
+	stopServing, err := control.Serve(work.Path, targets)
+	if err != nil {
+		withdraw()
+		return nil, errors.Join(err, work.Remove())
+	}
+	return func() {
+		withdraw()
+		stopServing()
+		_ = work.Remove()
+	}, nil
+}
+
+// listen takes the service's port, until stopListening.
 func (s *service) listen(address listenAddress, keepAlive net.KeepAliveConfig) (err error) {
 	if s.listener, err = address.listen(keepAlive); err == nil {
 		s.item.URL = "http://" + s.listener.Addr().String()
 	}
 	return err
+}
+
+func (s *service) stopListening() {
+	if s.listener != nil {
+		_ = s.listener.Close() // whatever served it may have closed it
+		s.listener, s.item.URL = nil, ""
+	}
 }
 
 // target is the service as an operator reaches it. Stop does what two signals would.
@@ -49,6 +98,12 @@ func (s *service) target(state string) control.Target {
 		time.AfterFunc(grace, func() { s.rush(stopSignal(syscall.SIGTERM)) })
 	}}
 	t.State = state
+	if open := s.booting.Load(); open != nil {
+		t.Open = *open
+	}
+	if pkg, err := bundle.Open(s.item.Package); s.version != "" && err == nil {
+		t.Outdated = pkg.Version() != s.version
+	}
 	return t
 }
 
@@ -62,6 +117,13 @@ func (s *service) announce(vmm, more string) {
 		s.item.Environment, where, vmm, time.Since(s.item.Created).Seconds(), more)
 }
 
+// guestOutput returns streams whose lines go to output. The caller flushes them once the guest has ended.
+func (s *service) guestOutput(session string) (_ vm.Output, flush func()) {
+	stdout := terminal.NewLines(func(line string) { s.output(session, false, line) })
+	stderr := terminal.NewLines(func(line string) { s.output(session, true, line) })
+	return vm.Output{Stdout: stdout, Stderr: stderr}, func() { stdout.Flush(); stderr.Flush() }
+}
+
 // output shows and records a line of a guest. Only a pool names the session.
 func (s *service) output(session string, stderr bool, line string) {
 	labelled := line
@@ -72,7 +134,7 @@ func (s *service) output(session string, stderr bool, line string) {
 	if s.logFormat == "json" {
 		labelled = guestLineJSON(session, stderr, line)
 	}
-	_, _ = s.screen.Beside(outputStream(stderr)).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
+	_, _ = s.screen.Beside(outputStream(stderr || s.stdoutTaken)).Write([]byte(labelled + "\n")) // a closed pipe must not end the VM
 }
 
 func outputStream(stderr bool) *os.File {

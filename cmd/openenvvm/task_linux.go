@@ -90,34 +90,41 @@ func guarded(file *os.File) io.Writer {
 }
 
 func execute(ctx context.Context, a *app, id string, task agent.Task, flags execFlags) error {
-	if flags.tty {
+	return withTask(ctx, a, id, flags.withTerminal(task), func(conn net.Conn) error { return connectStreams(conn, flags) })
+}
+
+func (f execFlags) withTerminal(task agent.Task) agent.Task {
+	if f.tty {
 		task.Terminal = new(terminalSize())
 	}
-	return withTask(ctx, a, id, task, func(conn net.Conn) error {
-		out := &agent.Sender{To: conn}
-		if flags.tty && flags.interactive {
-			if before, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
-				defer term.Restore(int(os.Stdin.Fd()), before) //nolint:errcheck // the terminal has gone
-			}
+	return task
+}
+
+// connectStreams joins a command to this process's streams, and gives its end as an error.
+func connectStreams(conn net.Conn, flags execFlags) error {
+	out := &agent.Sender{To: conn}
+	if flags.tty && flags.interactive {
+		if before, err := term.MakeRaw(int(os.Stdin.Fd())); err == nil {
+			defer term.Restore(int(os.Stdin.Fd()), before) //nolint:errcheck // the terminal has gone
 		}
-		resized := make(chan os.Signal, 1)
-		signal.Notify(resized, syscall.SIGWINCH)
-		go func() {
-			for range resized {
-				_ = out.Send(agent.KindResize, agent.Encode(terminalSize()))
-			}
-		}()
-		go func() {
-			if flags.interactive {
-				_, _ = io.Copy(out.Stream(agent.KindStdin), os.Stdin)
-			}
-			_ = out.Send(agent.KindStdin, nil)
-		}()
-		if flags.json {
-			return printResult(conn)
+	}
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	go func() {
+		for range resized {
+			_ = out.Send(agent.KindResize, agent.Encode(terminalSize()))
 		}
-		return follow(conn, guarded(os.Stdout), guarded(os.Stderr))
-	})
+	}()
+	go func() {
+		if flags.interactive {
+			_, _ = io.Copy(out.Stream(agent.KindStdin), os.Stdin)
+		}
+		_ = out.Send(agent.KindStdin, nil)
+	}()
+	if flags.json {
+		return printResult(conn)
+	}
+	return follow(conn, guarded(os.Stdout), guarded(os.Stderr))
 }
 
 func terminalSize() agent.Size {

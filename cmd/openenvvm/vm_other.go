@@ -26,7 +26,7 @@ func takeOtherRole()  {}
 func gainPrivileges() {}
 func hideSecrets()    {}
 
-func run(context.Context, *app, listenAddress, launch.Options) error            { return errNeedsLinux }
+func run(context.Context, *app, *runVerbFlags, launch.Options) error            { return errNeedsLinux }
 func runPool(context.Context, *app, *poolFlags, []string, launch.Options) error { return errNeedsLinux }
 
 func runBench(context.Context, []string, bench.Options) (bench.Report, error) {

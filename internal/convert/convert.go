@@ -31,6 +31,8 @@ type Options struct {
 	Output string
 	// Force lets the new package replace one at Output.
 	Force bool
+	// Previous, if set, is an earlier package of the source whose root disk may be reused. The default is the one at Output.
+	Previous string
 
 	// Machine's zero fields take their defaults.
 	Machine bundle.Machine

@@ -139,7 +139,7 @@ func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker
 // reuseRootDisk takes the disk of the package being replaced, if it was made
 // from the same layers and is intact.
 func (c *conversion) reuseRootDisk(ctx context.Context) bool {
-	old, err := bundle.Open(c.draft.Output())
+	old, err := bundle.Open(cmp.Or(c.Previous, c.draft.Output()))
 	if err != nil || old.Metadata.RootfsKey != c.meta.RootfsKey || old.Verify(ctx) != nil {
 		return false
 	}

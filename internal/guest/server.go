@@ -12,12 +12,14 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"runtime/debug"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/guest/reseed"
 	"github.com/openenvvm/openenvvm/internal/network/relay"
 )
 
@@ -95,6 +97,11 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 		return []byte(warning), err
 	case agent.KindStatus:
 		status, err := readStatus()
+		if len(payload) > 0 {
+			status.Imports = reseed.TakeImports(reseed.ImportsFile)
+		} else {
+			_ = os.Remove(reseed.ImportsFile) // it is there only during a boot
+		}
 		return agent.Encode(status), err
 	case agent.KindFlush:
 		for _, o := range s.command.outlets {

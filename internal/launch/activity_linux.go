@@ -20,13 +20,13 @@ const (
 // frozenAfter is far longer than an agent takes to answer, even in a guest that is paging.
 const frozenAfter = 2 * time.Minute
 
-var errFrozen = fmt.Errorf("the guest has not answered for %v; if it is short of memory, convert it again with a larger --memory", frozenAfter)
+var errFrozen = fmt.Errorf("the guest has not answered for %v; if it is short of memory, give it a larger --memory", frozenAfter)
 
 // awaitQuiet waits for the rest of a server's workers, so that no clone has to.
 func (l *Launcher) awaitQuiet(ctx context.Context, guest *vm.VM) error {
 	var a activity
 	for began := time.Now(); a.idleFor() < quietPeriod; {
-		if err := a.look(ctx, guest); err != nil {
+		if err := a.look(ctx, guest.Status); err != nil {
 			return err
 		}
 		if time.Since(began) > maxBusy {
@@ -47,7 +47,7 @@ type activity struct {
 
 // look waits a moment, and reads the guest's status. That takes the guest's
 // time, so the longer it has been busy, the less often it is asked.
-func (a *activity) look(ctx context.Context, guest *vm.VM) error {
+func (a *activity) look(ctx context.Context, read func(context.Context) (agent.Status, error)) error {
 	if a.lastIdle.IsZero() || a.idleFor() > 0 {
 		a.lastIdle = time.Now()
 	}
@@ -58,7 +58,7 @@ func (a *activity) look(ctx context.Context, guest *vm.VM) error {
 	}
 	asking, cancel := context.WithTimeoutCause(ctx, frozenAfter, errFrozen)
 	defer cancel()
-	status, err := guest.Status(asking)
+	status, err := read(asking)
 	if err != nil {
 		return err
 	}

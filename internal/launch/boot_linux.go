@@ -28,17 +28,27 @@ const lowMemoryMiB = 16
 
 // Boot starts a VM from its kernel, and returns once its server answers.
 func (l *Launcher) Boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
-	return l.boot(ctx, false, output)
+	watch := &bootWatch{}
+	if !l.hasBooted.Swap(true) {
+		watch = l.watchBoot()
+		defer watch.end()
+	}
+	return l.boot(ctx, false, watch, output)
 }
 
 // boot tries twice, since QEMU's emulation has been seen to stop for good in a long boot.
-func (l *Launcher) boot(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {
-	guest, err := l.bootOnce(ctx, toSave, output)
+func (l *Launcher) boot(ctx context.Context, toSave bool, watch *bootWatch, output vm.Output) (*vm.VM, error) {
+	guest, err := l.bootOnce(ctx, toSave, watch, output)
 	if errors.Is(err, errFrozen) && l.VMM.Emulated() {
 		l.options.Log.Warnf("Booting again, as %v", err)
-		guest, err = l.bootOnce(ctx, toSave, output)
+		guest, err = l.bootOnce(ctx, toSave, watch, output)
 	}
-	return guest, withBootRemedy(err, l.options.NoInit)
+	err = withBootRemedy(err, l.options.NoInit)
+	failedToStart := errors.As(err, new(*vm.ExitError)) || errors.Is(err, errNeverListened)
+	if command := l.options.Operator.ShellCommand; failedToStart && command != "" {
+		err = fmt.Errorf("%w\nFor a shell in a VM with no server, run \"%s\"", err, command)
+	}
+	return guest, err
 }
 
 // wantsFirstProcess matches what inits say when they are not PID 1.
@@ -51,24 +61,30 @@ func withBootRemedy(err error, noInit bool) error {
 		return err
 	}
 	explained := *exit
-	explained.Remedy = "compare it with a container by validate --against-docker"
+	explained.Remedy = "compare it with a container, which validate does with --against-docker"
 	if !noInit && exit.Status != 0 && regexp.MustCompile(wantsFirstProcess).MatchString(exit.Output) {
 		explained.Remedy = "pass --no-init if it must be PID 1"
 	}
 	return &explained
 }
 
-func (l *Launcher) bootOnce(ctx context.Context, toSave bool, output vm.Output) (*vm.VM, error) {
+func (l *Launcher) bootOnce(ctx context.Context, toSave bool, watch *bootWatch, output vm.Output) (*vm.VM, error) {
 	timeout := cmp.Or(l.options.BootTimeout, defaultBootTimeout)
 	late := fmt.Errorf("nothing answered within %v", timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, late)
 	defer cancel()
+	watch.setDoing("the kernel is starting")
 	guest, err := l.template.Boot(ctx, toSave, output)
 	if err != nil || l.options.NoServer {
 		return guest, err
 	}
-	search := serverSearch{launcher: l, guest: guest, likeness: map[netip.AddrPort]openenv.Likeness{}}
+	watch.visits.admit(guest)
+	began := time.Now()
+	search := serverSearch{launcher: l, guest: guest, watch: watch, likeness: map[netip.AddrPort]openenv.Likeness{}}
 	server, err := search.run(ctx)
+	if err == nil {
+		_, err = guest.Status(ctx) // this ends the notes on imports
+	}
 	if errors.Is(err, late) || errors.Is(err, errIdle) {
 		err = search.neverListened(err)
 	}
@@ -77,11 +93,14 @@ func (l *Launcher) bootOnce(ctx context.Context, toSave bool, output vm.Output) 
 	}
 	l.options.Log.Debugf("The server listens on %s in the guest", server)
 	guest.SetServer(server)
+	adviseOnImports(l.options.Log, search.imports, time.Since(began))
 	return guest, nil
 }
 
 // ErrLowMemory explains a server that never listened.
-var ErrLowMemory = errors.New("the guest is out of memory, so convert it again with a larger --memory")
+var ErrLowMemory = errors.New("the guest is out of memory, so give it a larger --memory")
+
+var errNeverListened = errors.New("the server never listened")
 
 var errIdle = fmt.Errorf("it has been idle for %v", defaultIdleTimeout)
 
@@ -90,7 +109,9 @@ var errIdle = fmt.Errorf("it has been idle for %v", defaultIdleTimeout)
 type serverSearch struct {
 	launcher *Launcher
 	guest    *vm.VM
+	watch    *bootWatch
 	activity activity
+	imports  importTimes
 	likeness map[netip.AddrPort]openenv.Likeness
 }
 
@@ -99,9 +120,11 @@ func (s *serverSearch) run(ctx context.Context) (netip.AddrPort, error) {
 	defer cancel()
 	var firstAnswer time.Time
 	for {
-		if err := s.activity.look(ctx, s.guest); err != nil {
+		if err := s.activity.look(ctx, s.guest.BootStatus); err != nil {
 			return netip.AddrPort{}, err
 		}
+		s.imports.add(s.activity.status.Imports, time.Now())
+		s.watch.setDoing(describeStart(s.activity.status, s.activity.idleFor(), s.imports.current(time.Now())))
 		best := s.best(ctx)
 		likeness, hinted := s.likeness[best], s.rank(best) >= 0
 		if likeness >= openenv.Unready && firstAnswer.IsZero() {
@@ -174,5 +197,5 @@ func (s *serverSearch) neverListened(cause error) error {
 	case len(status.Listeners) > 0:
 		remedy = fmt.Errorf("the guest listens on %v; check --guest-port, or raise --boot-timeout", status.Listeners)
 	}
-	return fmt.Errorf("the server never listened: %w; %w%s", cause, remedy, terminal.Quote("Its last output", s.guest.LastOutput()))
+	return fmt.Errorf("%w: %w; %w%s", errNeverListened, cause, remedy, terminal.Quote("Its last output", s.guest.LastOutput()))
 }

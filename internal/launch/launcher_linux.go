@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/bundle/registry"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/network"
-	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -40,6 +40,8 @@ type Launcher struct {
 	volumes  []volume.Disk
 	// release lets a package from a registry be evicted.
 	release func()
+	// hasBooted keeps a pool that boots every VM from telling of each.
+	hasBooted atomic.Bool
 }
 
 // New checks the package and the host. The caller closes the launcher, after its VMs.
@@ -144,17 +146,14 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 		return nil, err
 	}
 	key := cache.Key(l.Fit, init, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
-	builder := snapshot.Builder{
-		Label:   l.Bundle.Metadata.EnvName,
-		Build:   func(dir string) error { return l.buildSnapshot(ctx, dir, output) },
-		Waiting: func() { l.options.Log.Info("Waiting for another process, which is taking the same snapshot") },
-	}
+	open := func() (*snapshot.Snapshot, error) { return l.openWarmSnapshot(ctx, key, output) }
 	if l.options.NoServer {
-		key, builder = cache.Key(l.template.BlankKey(l.Fit), init), l.blankBuilder(ctx)
+		key = cache.Key(l.template.BlankKey(l.Fit), init)
+		open = func() (*snapshot.Snapshot, error) { return snapshot.Open(ctx, key, l.blankBuilder(ctx)) }
 	}
 	for {
 		if l.snapshot == nil {
-			if l.snapshot, err = snapshot.Open(ctx, key, builder); err != nil {
+			if l.snapshot, err = open(); err != nil {
 				return nil, err
 			}
 		}
@@ -204,9 +203,6 @@ func (l *Launcher) Options() Options {
 	return options
 }
 
-// Dir returns a private folder that lasts as long as the launcher.
-func (l *Launcher) Dir() string { return l.template.Dir() }
-
 // TempDir makes a folder to capture a VM into. The caller removes it.
 func (l *Launcher) TempDir() (string, error) { return l.template.TempDir("fork-") }
 
@@ -230,36 +226,4 @@ func Patience(engine vmm.VMM) time.Duration {
 		return 2 * time.Minute
 	}
 	return time.Minute
-}
-
-func (l *Launcher) buildSnapshot(ctx context.Context, dir string, output vm.Output) (err error) {
-	l.options.Log.Info("Booting the server to take its snapshot; later runs start from that")
-	guest, err := l.boot(ctx, true, output)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, guest.Close()) }()
-
-	alive, cancel := guest.WhileAlive(ctx)
-	defer cancel()
-	client := openenv.NewDialClient(guest.Dial)
-	client.Warm(alive, l.Patience())
-	if l.options.WarmReset {
-		resetting, cancel := context.WithTimeout(alive, 5*l.Patience())
-		if err := client.WarmReset(resetting); err != nil && alive.Err() == nil {
-			l.options.Log.Warnf("The warm-up's reset failed: %v", err)
-		}
-		cancel()
-	}
-	client.Close()
-
-	if err := l.awaitQuiet(alive, guest); err != nil {
-		return err
-	}
-	saving, cancel := context.WithTimeout(ctx, 5*l.Patience())
-	defer cancel()
-	if err := guest.Save(saving, dir); err != nil {
-		return fmt.Errorf("taking the snapshot: %w", err)
-	}
-	return nil
 }

@@ -37,6 +37,8 @@ type Options struct {
 	NoInit bool `json:",omitempty"`
 	// NoServer runs the image's ENTRYPOINT without its CMD, and waits for no server.
 	NoServer bool `json:",omitempty"`
+	// Idle runs not even the ENTRYPOINT. It needs NoServer.
+	Idle bool `json:",omitempty"`
 	// Machine's fields, where they are not zero, replace the package's.
 	Machine bundle.Machine `json:",omitzero"`
 	// Env is added to the image's variables. Of two with one name, the later wins.
@@ -61,6 +63,8 @@ type Options struct {
 	BootTimeout time.Duration
 
 	Log logrus.FieldLogger `json:"-"`
+	// Operator is how a user gets into a VM whose server is slow to start, or fails to.
+	Operator Operator `json:"-"`
 }
 
 // Process returns what a guest runs for image.
@@ -77,6 +81,9 @@ func (o Options) Process(image bundle.Image) (agent.Process, error) {
 	process := agent.Process{
 		Command:    slices.Concat(image.Entrypoint, arguments),
 		WorkingDir: image.WorkingDir, User: image.User, Volumes: image.Volumes, StopSignal: image.StopSignal, NoInit: o.NoInit, NoServer: o.NoServer,
+	}
+	if o.Idle {
+		process.Command = nil
 	}
 	if len(process.Command) == 0 && !o.NoServer {
 		return process, ErrNoCommand

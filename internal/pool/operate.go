@@ -11,6 +11,7 @@ import (
 
 // Targets returns the sessions as an operator reaches them. Each starts from the pool's own item.
 func (p *Pool) Targets(item control.Item) (targets []control.Target) {
+	shared := p.onlyShared()
 	for _, s := range p.withShared() {
 		d, vm := s.Describe(), s.LastVM()
 		t := control.Target{Item: item, Journal: &terminal.Journal{}, Life: s.Life(), Open: s.OpenTask, Stop: func(time.Duration) { s.Close() }}
@@ -18,9 +19,9 @@ func (p *Pool) Targets(item control.Item) (targets []control.Target) {
 		if vm != nil {
 			t.Journal, t.Life = &vm.Journal, vm.Machine.Life()
 		}
-		if p.only == nil {
+		if shared == nil {
 			t.Environment, t.Package = d.Package, s.Info().Dir
-		} else if s == p.only.shared {
+		} else if s == shared {
 			if vm == nil {
 				continue
 			}

@@ -33,7 +33,7 @@ func (p *Pool) Packages() []Package {
 }
 
 // HasOnePackage reports that sessions need not name theirs.
-func (p *Pool) HasOnePackage() bool { return p.only != nil }
+func (p *Pool) HasOnePackage() bool { return p.onlyShared() != nil }
 
 // IsWarm reports whether a session's VM would start from a package that is open.
 func (p *Pool) IsWarm(s *session.Session) bool {

@@ -57,8 +57,6 @@ type Pool struct {
 	info      machine.Info
 	fleet     *instance.Fleet
 	memory    *pressure.Guard
-	// only is the template of a pool that has one package, and otherwise nil.
-	only *template
 
 	life context.Context
 	end  context.CancelCauseFunc
@@ -66,8 +64,10 @@ type Pool struct {
 	work sync.WaitGroup
 
 	// mu may be held while a session's or the fleet's mutex is taken, but never the other way round.
-	mu       sync.Mutex
-	phase    Phase
+	mu    sync.Mutex
+	phase Phase
+	// only is the template of a pool that has one package, and otherwise nil. [Pool.Replace] changes it.
+	only     *template
 	sessions map[string]*session.Session
 	// templates are those that are in use, by their sources' keys.
 	templates map[string]*template
@@ -97,9 +97,7 @@ func New(catalogue machine.Catalogue, config Config) *Pool {
 	p.fleet = instance.NewFleet(instance.Config{KeepFailed: config.KeepFailed, Output: config.Output, Metrics: p.Metrics, Log: config.Log})
 	p.memory = pressure.NewGuard(holders{p}, catalogue.FreeMemory, runtime.GOMAXPROCS(0))
 	if source := catalogue.Default(); source != nil {
-		p.only = p.addTemplate(source)
-		p.only.shared = session.New(&p.only.sessionConfig, session.Shared, string(session.Shared))
-		p.only.shared.Lose(errUnused)
+		p.addTemplate(source).makeOnly()
 	}
 	p.addGauges()
 	p.measure()
@@ -195,10 +193,11 @@ func (p *Pool) Close(ctx context.Context) {
 
 // withShared returns the sessions, and the one that has no slot.
 func (p *Pool) withShared() []*session.Session {
-	if p.only == nil {
+	shared := p.onlyShared()
+	if shared == nil {
 		return p.Sessions()
 	}
-	return append(p.Sessions(), p.only.shared)
+	return append(p.Sessions(), shared)
 }
 
 // NewSession returns a session that has an id, but no slot or VM until it is started. The caller closes it.
@@ -210,7 +209,7 @@ func (p *Pool) NewSession(kind session.Kind, request launch.Request) (s *session
 // Adopt gives a slot to a session whose own pool has gone. It has no VM until it is reset.
 func (p *Pool) Adopt(ctx context.Context, id string) (*session.Session, error) {
 	gone := errors.New("the pool that had the session has gone")
-	if p.only == nil || strings.HasPrefix(id, requestMark) {
+	if !p.HasOnePackage() || strings.HasPrefix(id, requestMark) {
 		return nil, &session.LostError{Cause: gone, Final: true} // what it had asked for has gone too
 	}
 	p.mu.Lock()

@@ -101,7 +101,9 @@ func (s pendingVM) addToStandby(i *instance.Instance) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i.Machine.Life().Err() == nil {
+	if s.replaced {
+		i.Discard(errReplaced)
+	} else if i.Machine.Life().Err() == nil {
 		s.standby = append(s.standby, i)
 	}
 	s.end()

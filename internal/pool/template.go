@@ -45,6 +45,8 @@ type template struct {
 
 	// warm says that a first VM has started, so that there is a snapshot for the others.
 	warm bool
+	// replaced says that a later version has taken its place as the pool's only package.
+	replaced bool
 	// backingOff holds its standby back for a moment after a VM failed to start.
 	backingOff bool
 	taken      int
@@ -119,7 +121,7 @@ func (t *template) made(i *instance.Instance) bool { return i.Origin == &t.origi
 
 // closeIdleTemplates forgets old demand, gives up the standby VMs that it called for, and closes what is then unused.
 func (p *Pool) closeIdleTemplates() {
-	if p.only == nil {
+	if !p.HasOnePackage() {
 		p.dropUnwanted()
 	}
 	p.closeTemplates(func(t *template) bool {

@@ -30,7 +30,7 @@ func (e *ExitError) Error() string {
 	case e.Failure != "":
 		return fmt.Sprintf("the server could not be started: %s; check the image's CMD and USER, or the command after --", terminal.Clean(e.Failure))
 	case e.OutOfMemory:
-		return fmt.Sprintf("the server ran out of memory in %d MiB and was killed; convert it again with a larger --memory%s", e.MemoryMiB, output)
+		return fmt.Sprintf("the server ran out of memory in %d MiB and was killed; give it a larger --memory%s", e.MemoryMiB, output)
 	}
 	if e.Remedy != "" {
 		output = ", or " + e.Remedy + output

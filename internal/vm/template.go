@@ -111,9 +111,6 @@ func (t *Template) Close() (err error) {
 	return err
 }
 
-// Dir returns the folder that is this template's while it is open.
-func (t *Template) Dir() string { return t.work.Path }
-
 // TempDir makes a folder in the cache that goes with the template at the latest.
 func (t *Template) TempDir(prefix string) (string, error) { return os.MkdirTemp(t.work.Path, prefix) }
 

@@ -76,6 +76,12 @@ func (v *VM) Status(ctx context.Context) (agent.Status, error) {
 	return status, v.explain(ctx, err)
 }
 
+// BootStatus is Status with Python's imports, for a guest that has just been booted. It has them noted until the next Status.
+func (v *VM) BootStatus(ctx context.Context) (agent.Status, error) {
+	status, err := v.agent.BootStatus(ctx)
+	return status, v.explain(ctx, err)
+}
+
 // Usage looks at the guest's memory.
 func (v *VM) Usage(ctx context.Context) (agent.Usage, error) {
 	usage, err := v.agent.Usage(ctx)

@@ -131,14 +131,21 @@ func (c *Client) Refresh(ctx context.Context, scope Scope) (warning string, err 
 
 // Status looks at the guest.
 func (c *Client) Status(ctx context.Context) (Status, error) {
-	return query[Status](ctx, c, KindStatus)
+	return query[Status](ctx, c, KindStatus, nil)
+}
+
+// BootStatus is Status with Python's imports. The guest notes those until the next Status.
+func (c *Client) BootStatus(ctx context.Context) (Status, error) {
+	return query[Status](ctx, c, KindStatus, []byte{1})
 }
 
 // Usage looks at the guest's memory.
-func (c *Client) Usage(ctx context.Context) (Usage, error) { return query[Usage](ctx, c, KindUsage) }
+func (c *Client) Usage(ctx context.Context) (Usage, error) {
+	return query[Usage](ctx, c, KindUsage, nil)
+}
 
-func query[T any](ctx context.Context, c *Client, kind Kind) (answer T, err error) {
-	payload, err := c.call(ctx, kind, nil)
+func query[T any](ctx context.Context, c *Client, kind Kind, request []byte) (answer T, err error) {
+	payload, err := c.call(ctx, kind, request)
 	if err == nil {
 		err = json.Unmarshal(payload, &answer)
 	}

@@ -25,7 +25,7 @@ const (
 	KindDial                    // token and address; after the reply the connection is the server's
 	KindClock                   // nanoseconds since 1970
 	KindRefresh                 // the time, a Scope and entropy; sets the clock, reseeds, and replies with any warning
-	KindStatus                  // replies with a Status
+	KindStatus                  // replies with a Status, which has Imports if there is any payload
 	KindPrepare                 // readies the guest for a snapshot, replies with any warning, and ends the connection
 	KindStop                    // sends the stop signal
 	KindUsage                   // replies with a Usage
@@ -61,6 +61,9 @@ type Status struct {
 	// apart from the agent's own.
 	BusyTicks    uint64
 	AvailableMiB int
+	// Imports has the lines that Python's hook has noted since the last look: a process's id, some
+	// seconds, and the libraries that it was importing meanwhile, the outermost first.
+	Imports string `json:",omitempty"`
 }
 
 // Usage is the memory that a guest has needed.

@@ -3,7 +3,8 @@
 Python loads this as `sitecustomize`. It notes which generators were seeded from
 the system's entropy, and seeds those again when the agent asks after a restore.
 A generator that was seeded on purpose keeps its stream, unless the clone is a
-fork that is to go its own way. It also finds the bytecode that convert compiled.
+fork that is to go its own way. It also finds the bytecode that convert compiled,
+and during a boot tells the agent what is being imported.
 
 It runs at the start of every Python in the guest, back to 3.7, so it imports
 next to nothing until it is needed.
@@ -31,6 +32,9 @@ REQUESTS = PREPARE, RESEED_UNSEEDED, RESEED_ALL, RESEED_NONE = range(4)
 SLOT_SIZE = 32
 THREAD_PREFIX = "ovm"
 ANSWER_SOCKET = "\0openenvvm-reseed"
+# This is repeated in imports.go.
+IMPORTS_FILE = "/dev/.openenvvm-imports"
+NOTE_IMPORTS_EVERY_S = 0.1
 
 # No other thread may demand the GIL for this long, which allows for a scan of a large heap under emulation.
 KEEP_GIL_S = 60
@@ -361,13 +365,54 @@ def follow(module: ModuleType) -> None:
     listener.add(follower)
 
 
+class ImportNotes:
+    """Samples which libraries are being imported, so that the host can say what a boot waits for."""
+
+    def __init__(self) -> None:
+        self.noted_at = os.times().elapsed
+        self.libraries: list[str] = []
+
+    def note(self) -> None:
+        now = os.times().elapsed
+        if now - self.noted_at < NOTE_IMPORTS_EVERY_S:
+            return
+        seconds, self.noted_at = now - self.noted_at, now
+        # The file is there only during a boot.
+        if not os.access(IMPORTS_FILE, os.W_OK):
+            return
+        before, self.libraries = self.libraries, importing_libraries()
+        throughout = [name for name in self.libraries if name in before]
+        notes = os.open(IMPORTS_FILE, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(notes, f"{os.getpid()} {seconds:.2f} {' '.join(throughout)}\n".encode())
+        finally:
+            os.close(notes)
+
+
+def importing_libraries() -> list[str]:
+    """Return the installed packages whose modules this thread is running, the outermost first."""
+    names: list[str] = []
+    frame: Any = sys._getframe()
+    while frame:
+        name, file = frame.f_globals.get("__name__"), frame.f_globals.get("__file__")
+        if frame.f_code.co_name == "<module>" and name != "__main__" and "-packages/" in str(file):
+            names.append(str(name).partition(".")[0])
+        frame = frame.f_back
+    return list(dict.fromkeys(reversed(names)))
+
+
 class Finder:
     """An import hook that changes nothing but to follow the watched modules once they have run."""
 
     def __init__(self) -> None:
         self.finding: set[str] = set()
+        self.imports = ImportNotes()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        try:
+            self.imports.note()
+        except Exception:
+            pass  # the program has shut itself off from the file, and its import must not fail for that
         if name not in WATCHED or name in self.finding:
             return None
         self.finding.add(name)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/bundle/registry"
@@ -30,21 +31,31 @@ type Catalogue struct {
 	info    machine.Info
 	work    *workdir.Dir
 	// only is the source of a pool that has one package.
-	only *source
+	only atomic.Pointer[source]
+	// store has the checkpoints, and versions counts the times that the only package has been replaced.
+	store    *checkpoint.Store
+	versions int
 	// releases let packages from a registry be evicted.
 	releases []func()
 }
 
-// Open checks the host, and takes targets: packages, and folders of them. A package
+// Target is a package, or a folder of them.
+type Target struct {
+	Path string
+	// Name, if empty, comes from the path.
+	Name string
+}
+
+// Open checks the host, and takes the targets. A package
 // that is the only target is checked too. The caller closes the catalogue, after its sources.
-func Open(ctx context.Context, targets []string, options launch.Options) (_ *Catalogue, err error) {
+func Open(ctx context.Context, targets []Target, options launch.Options) (_ *Catalogue, err error) {
 	c := &Catalogue{index: index{named: map[string]string{}}, options: options}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, c.Close())
 		}
 	}()
-	if len(targets) == 1 && !isFolderOfPackages(targets[0]) {
+	if len(targets) == 1 && !isFolderOfPackages(targets[0].Path) {
 		err = c.openOnly(ctx, targets[0])
 	} else {
 		err = c.openMany(ctx, targets)
@@ -55,20 +66,26 @@ func Open(ctx context.Context, targets []string, options launch.Options) (_ *Cat
 	return c, err
 }
 
-func (c *Catalogue) openOnly(ctx context.Context, target string) error {
+func (c *Catalogue) openOnly(ctx context.Context, target Target) error {
 	options := c.options
-	options.Package = target
+	options.Package = target.Path
 	l, err := launch.New(ctx, options)
 	if err != nil {
 		return err
 	}
 	c.setHost(l.VMM)
-	name := nameFor(target, l.Bundle)
-	c.only = c.newSource(launch.Request{Package: name}, options, l.Bundle)
-	c.only.launcher.Store(l)
-	c.only.isDefault, c.only.info.Key = true, ""
-	c.named[name], c.info = l.Bundle.Dir, c.only.info
+	name := cmp.Or(target.Name, nameFor(target.Path, l.Bundle))
+	only := c.newDefault(name, "", options, l)
+	c.only.Store(only)
+	c.named[name], c.info = l.Bundle.Dir, only.info
 	return nil
+}
+
+func (c *Catalogue) newDefault(name, key string, options launch.Options, l *launch.Launcher) *source {
+	s := c.newSource(launch.Request{Package: name}, options, l.Bundle)
+	s.launcher.Store(l)
+	s.isDefault, s.info.Key = true, key
+	return s
 }
 
 // nameFor takes the name of a package from a registry from its metadata, since its folder is a digest.
@@ -79,11 +96,13 @@ func nameFor(target string, pkg *bundle.Bundle) string {
 	return nameOf(pkg.Dir)
 }
 
-func (c *Catalogue) openMany(ctx context.Context, targets []string) error {
+func (c *Catalogue) openMany(ctx context.Context, targets []Target) error {
+	var paths []string
 	for _, target := range targets {
-		if err := c.add(ctx, target); err != nil {
+		if err := c.add(ctx, target.Path, target.Name); err != nil {
 			return err
 		}
+		paths = append(paths, cmp.Or(target.Name, target.Path))
 	}
 	engine, err := launch.CheckHost(c.options)
 	if err != nil {
@@ -91,17 +110,17 @@ func (c *Catalogue) openMany(ctx context.Context, targets []string) error {
 	}
 	c.setHost(engine)
 	if c.info.Environment = fmt.Sprint(len(targets), " packages"); len(c.folders) > 0 {
-		c.info.Environment, c.info.Dir = "the packages in "+strings.Join(targets, ", "), c.folders[0]
+		c.info.Environment, c.info.Dir = "the packages in "+strings.Join(paths, ", "), c.folders[0]
 	}
 	return nil
 }
 
-func (c *Catalogue) add(ctx context.Context, target string) error {
+func (c *Catalogue) add(ctx context.Context, target, name string) error {
 	dir, err := filepath.Abs(target)
 	if err != nil {
 		return err
 	}
-	name := nameOf(dir)
+	name = cmp.Or(name, nameOf(dir))
 	// A broken package fails only its own sessions, but a path that leads nowhere is a mistake in the command.
 	if _, err := os.Stat(target); err != nil {
 		pkg, release, err := registry.Open(ctx, target, registry.LogProgress(c.options.Log))
@@ -141,8 +160,8 @@ func (c *Catalogue) newSource(request launch.Request, options launch.Options, pk
 
 // Close releases the packages, and removes the catalogue's folder.
 func (c *Catalogue) Close() (err error) {
-	if c.only != nil {
-		err = c.only.Close()
+	if only := c.only.Load(); only != nil {
+		err = only.Close()
 	}
 	for _, release := range c.releases {
 		release()
@@ -153,26 +172,23 @@ func (c *Catalogue) Close() (err error) {
 	return err
 }
 
-// Dir returns a private folder that lasts as long as the catalogue.
-func (c *Catalogue) Dir() string { return c.work.Path }
-
 // Info implements [machine.Catalogue].
 func (c *Catalogue) Info() machine.Info { return c.info }
 
 // Default implements [machine.Catalogue].
 func (c *Catalogue) Default() machine.Source {
-	if c.only == nil {
-		return nil
+	if only := c.only.Load(); only != nil {
+		return only
 	}
-	return c.only
+	return nil
 }
 
 // Find implements [machine.Catalogue].
 func (c *Catalogue) Find(request launch.Request) (machine.Source, error) {
-	if c.only != nil {
-		name := c.only.info.Request.Package
+	if only := c.only.Load(); only != nil {
+		name := only.info.Request.Package
 		if request.Package = cmp.Or(request.Package, name); request.Package == name && request.IsPlain() {
-			return c.only, nil
+			return only, nil
 		}
 	}
 	dir := c.Locate(request.Package)
@@ -193,9 +209,11 @@ func (c *Catalogue) Find(request launch.Request) (machine.Source, error) {
 
 // NewStore returns the store for the checkpoints of the catalogue's packages.
 func (c *Catalogue) NewStore(quota int64, suffix string) *checkpoint.Store {
-	if c.only == nil {
+	only := c.only.Load()
+	if only == nil {
 		return checkpoint.NewSharedStore(c.Locate, quota, suffix)
 	}
-	l := c.only.launcher.Load()
-	return checkpoint.NewStore(l.Bundle, l.Fit, quota, suffix)
+	l := only.launcher.Load()
+	c.store = checkpoint.NewStore(l.Bundle, l.Fit, quota, suffix)
+	return c.store
 }

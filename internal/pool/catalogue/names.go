@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agext/levenshtein"
 
@@ -18,9 +19,17 @@ import (
 
 // index knows where the packages are. It reads its folders each time, and so sees every change at once.
 type index struct {
-	// named are the packages that were given one by one, which come before those in folders.
-	named   map[string]string
 	folders []string
+
+	mu sync.Mutex
+	// named are the packages that were given one by one, which come before those in folders.
+	named map[string]string
+}
+
+func (x *index) move(name, dir string) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.named[name] = dir
 }
 
 func nameOf(dir string) string { return strings.TrimSuffix(filepath.Base(dir), bundle.Extension) }
@@ -55,8 +64,11 @@ func isFolderOfPackages(dir string) bool {
 }
 
 // Locate returns the folder of a package, or nothing.
-func (x index) Locate(name string) string {
-	if dir, found := x.named[name]; found || name == "" || strings.HasPrefix(name, ".") || strings.ContainsAny(name, "/\x00") {
+func (x *index) Locate(name string) string {
+	x.mu.Lock()
+	dir, found := x.named[name]
+	x.mu.Unlock()
+	if found || name == "" || strings.HasPrefix(name, ".") || strings.ContainsAny(name, "/\x00") {
 		return dir
 	}
 	for _, folder := range x.folders {
@@ -70,8 +82,10 @@ func (x index) Locate(name string) string {
 }
 
 // Names implements [machine.Catalogue].
-func (x index) Names() []string {
+func (x *index) Names() []string {
+	x.mu.Lock()
 	names := slices.Collect(maps.Keys(x.named))
+	x.mu.Unlock()
 	for _, folder := range x.folders {
 		for _, dir := range bundle.InFolder(folder) {
 			if isPackage(dir) {
@@ -84,7 +98,7 @@ func (x index) Names() []string {
 }
 
 // near returns the few names that are most like one that is unknown.
-func (x index) near(unknown string) []string {
+func (x *index) near(unknown string) []string {
 	const most, longestName = 3, 255
 	if unknown == "" || len(unknown) > longestName {
 		return nil

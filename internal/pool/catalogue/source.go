@@ -19,7 +19,7 @@ import (
 type source struct {
 	info    machine.Info
 	options launch.Options
-	// isDefault says that the pool's store of checkpoints is this source's own.
+	// isDefault says that it is a version of the pool's only package, which checkpoints need not name.
 	isDefault bool
 	// opening is held while the launcher is made.
 	opening  chan struct{}
@@ -71,8 +71,10 @@ func (s *source) Restore(ctx context.Context, dir string, scope agent.Scope, out
 
 func (s *source) Checkpoints(ctx context.Context, all *checkpoint.Store) (*checkpoint.Store, error) {
 	l, err := s.open(ctx)
-	if err != nil || s.isDefault {
+	if err != nil {
 		return all, err
+	} else if s.isDefault {
+		return all.For(l.Bundle, l.Fit, launch.Request{}), nil
 	}
 	return all.For(l.Bundle, l.Fit, s.info.Request), nil
 }

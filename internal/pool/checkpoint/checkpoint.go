@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/go-units"
@@ -68,6 +69,8 @@ type scope struct {
 	suffix string
 	// adding keeps two checkpoints from both taking the last of the quota.
 	adding sync.Mutex
+	// versions has, for a pool with one package, a store for each version that it has served, the latest last.
+	versions atomic.Pointer[[]*Store]
 }
 
 // NewStore returns the store of a package, for VMs that have fit. The ids of new checkpoints end in suffix.
@@ -76,9 +79,26 @@ func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store
 	s := &Store{folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit}
 	s.scope = &scope{quota: quota, suffix: suffix, has: func(dir string) bool {
 		r, _ := readRecord(dir)
-		return filepath.Base(filepath.Dir(dir)) == s.folder || r.Contents == s.contents
+		return slices.ContainsFunc(*s.versions.Load(), func(version *Store) bool {
+			return filepath.Base(filepath.Dir(dir)) == version.folder || r.Contents == version.contents
+		})
 	}}
+	s.versions.Store(&[]*Store{s})
 	return s
+}
+
+// Replace has a store from [NewStore] list its checkpoints as they fit a later version of the package.
+// One goroutine at a time may call it.
+func (s *Store) Replace(pkg *bundle.Bundle, fit vm.Fit) {
+	s.versions.Store(new(slices.Concat(*s.versions.Load(), []*Store{s.For(pkg, fit, launch.Request{})})))
+}
+
+func (s *Store) latest() *Store {
+	versions := s.versions.Load()
+	if versions == nil {
+		return s
+	}
+	return (*versions)[len(*versions)-1]
 }
 
 // NewSharedStore returns the store of a pool with many packages, whose folders locate finds by their names.
@@ -174,7 +194,7 @@ func (s *Store) List() []Checkpoint {
 	for _, dir := range s.dirs() {
 		// One that is being removed is left out, and not shown as damaged.
 		if held, err := lease.Hold(dir); err == nil {
-			all = append(all, s.describe(dir))
+			all = append(all, s.latest().describe(dir))
 			_ = held.Close()
 		}
 	}

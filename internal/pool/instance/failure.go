@@ -14,6 +14,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/pressure"
 	"github.com/openenvvm/openenvvm/internal/pool/upstream"
 	"github.com/openenvvm/openenvvm/internal/text/shell"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -24,11 +25,25 @@ func (e *StepTimeoutError) Error() string {
 	return fmt.Sprintf("a step took longer than the --step-timeout of %v; raise that if steps can be so slow", e.Limit)
 }
 
-// NoteFault marks the episode as one to keep. The first fault is the one that is told.
-func (i *Instance) NoteFault(fault error) { i.fault.CompareAndSwap(nil, &fault) }
+// A policy that is still learning may make thousands of illegal moves, so the log gets only so much of an episode's exceptions.
+const maxLoggedExceptions, maxExceptionLength = 5, 2000
 
-// KeepsFailed reports whether it is worth looking for faults.
-func (i *Instance) KeepsFailed() bool { return i.fleet.config.KeepFailed > 0 }
+// NoteException logs a request that failed while the server lived on, and marks the episode as one to keep.
+// OpenEnv's server sends the exception's message to the client, and logs nothing itself.
+func (i *Instance) NoteException(exception error) {
+	text := fmt.Sprintf("%.*s", maxExceptionLength, terminal.OneLine(exception.Error()))
+	i.lastException.Store(&text)
+	count := i.exceptions.Add(1)
+	if count > maxLoggedExceptions {
+		return
+	}
+	line := "In the environment, " + text
+	if count == maxLoggedExceptions {
+		line += "; later errors of this episode are not logged"
+	}
+	i.Journal.Add(true, line)
+	i.log().Warn(line)
+}
 
 // reportFailure counts and logs a VM that has died, or a socket that broke.
 func (i *Instance) reportFailure() {
@@ -36,10 +51,10 @@ func (i *Instance) reportFailure() {
 	switch {
 	case errors.As(loss, new(*upstream.BrokenError)):
 		i.fleet.config.Metrics.Fail(causeOf(loss))
-		i.NoteFault(loss)
+		i.crash.Store(&loss)
 	case death != nil && !errors.As(death, new(discarded)):
 		i.fleet.config.Metrics.Fail(causeOf(death))
-		i.fault.Store(&death)
+		i.crash.Store(&death)
 		i.log().Warnf("The VM died: %v", death)
 	}
 }
@@ -65,15 +80,20 @@ func causeOf(failure error) metrics.Cause {
 
 // keepIfFailed comes before the VM is destroyed.
 func (i *Instance) keepIfFailed() {
-	fault := i.fault.Load()
-	if fault == nil || !i.KeepsFailed() || !i.Owned() {
+	crash, exception := i.crash.Load(), i.lastException.Load()
+	if crash == nil && exception == nil || i.fleet.config.KeepFailed == 0 || !i.Owned() {
 		return
 	}
 	flushing, cancel := context.WithTimeout(i.Machine.Life(), upstream.CloseGrace)
 	defer cancel()
 	i.Machine.Flush(flushing)
-	episode := postmortem.Episode{ID: i.label(), Cause: (*fault).Error(), Output: i.Journal.Entries()}
-	if errors.As(*fault, new(*pressure.EvictedError)) {
+	episode := postmortem.Episode{ID: i.label(), Output: i.Journal.Entries()}
+	if crash != nil {
+		episode.Cause = (*crash).Error()
+	} else {
+		episode.Cause, episode.Exception = *exception, true
+	}
+	if crash != nil && errors.As(*crash, new(*pressure.EvictedError)) {
 		episode.Unsaved = "its memory was needed at once"
 	}
 	if err := i.Origin.Source.Keep(i.Machine, episode, i.fleet.config.KeepFailed); err != nil {

@@ -32,8 +32,10 @@ type Instance struct {
 	retired context.Context
 	retire  context.CancelFunc
 	freed   atomic.Bool
-	// fault is why the episode is one to keep, if it is.
-	fault atomic.Pointer[error]
+	// Either a crash or an exception makes the episode one to keep.
+	crash         atomic.Pointer[error]
+	lastException atomic.Pointer[string]
+	exceptions    atomic.Int64
 	// paused is used by the scheduler alone, before a session has the VM.
 	paused bool
 

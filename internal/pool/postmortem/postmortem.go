@@ -40,6 +40,8 @@ type Episode struct {
 	ID, Environment, Cause string
 	Failed                 time.Time
 	Output                 []terminal.Entry
+	// Exception says that the server lived on, and only answered a request with an error.
+	Exception bool `json:",omitempty"`
 	// Unsaved says why there is no VM, if there is none.
 	Unsaved string
 	// Options and Fit are those that the VM needs.
@@ -50,9 +52,9 @@ type Episode struct {
 	Dir string `json:"-"`
 }
 
-// Keep saves an episode of launcher's, and removes those of its package before the last few.
+// Keep saves an episode of launcher's, and removes those of its package that are over the limit.
 // It leaves out the VM if e says already why that is unsaved.
-func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
+func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, limit int) error {
 	root, err := cache.Dir(cachePart)
 	if err != nil {
 		return err
@@ -84,8 +86,8 @@ func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, last int) error {
 		return err
 	}
 	all, err := List()
-	all = slices.DeleteFunc(all, func(other Episode) bool { return other.Options.Package != e.Options.Package })
-	for _, old := range all[:max(len(all)-last, 0)] {
+	all = slices.DeleteFunc(all, func(other Episode) bool { return !other.hasPackageOf(e) })
+	for _, old := range overLimit(all, limit) {
 		_ = lease.Remove(old.Dir) // one that is being visited goes next time
 	}
 	return err

@@ -3,8 +3,10 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
@@ -182,10 +184,8 @@ func (a *Attachment) sendTo(vm *instance.Instance, parsed openenv.Request, m soc
 		} else if parsed.Type == "reset" {
 			s.config.Metrics.Reset.Observe(time.Since(began).Seconds())
 		}
-		if vm.KeepsFailed() && parsed.Type != "state" {
-			if raised := openenv.ExecutionError(reply.Data); raised != nil {
-				vm.NoteFault(raised)
-			}
+		if raised := openenv.ExecutionError(reply.Data); raised != nil && parsed.Type != "state" {
+			vm.NoteException(fmt.Errorf("%.40s raised an exception: %w", cmp.Or(parsed.Type, "a request"), raised))
 		}
 		a.deliver(reply)
 	}})

@@ -80,7 +80,7 @@ func (s *Session) newVisit(client context.Context, vm *instance.Instance, purpos
 		cancel()
 	})
 	return &Visit{
-		Context: ctx, Transport: vm.Server.Transport(), ToolsID: vm.Server.ToolsID(), Answered: r.finish, Failed: vm.NoteFault,
+		Context: ctx, Transport: vm.Server.Transport(), ToolsID: vm.Server.ToolsID(), Answered: r.finish, Failed: vm.NoteException,
 		Explain: func(err error) error {
 			if death := context.Cause(vm.Machine.Life()); death != nil {
 				return &LostError{Cause: death}

@@ -1,0 +1,44 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+)
+
+// anyShell is the command of an interactive run that names none.
+var anyShell = []string{"/bin/sh", "-c", "command -v bash >/dev/null && exec bash; exec /bin/sh"}
+
+// interact runs one command in a VM that has no server, and ends with its status.
+func (r *runner) interact(ctx context.Context, pkg string, streams execFlags) (err error) {
+	task := agent.Task{Command: r.options.Command}
+	if len(task.Command) == 0 {
+		task.Command = anyShell
+	}
+	// The ENTRYPOINT of a task prepares it, but any other may be the very server that fails.
+	r.options.Idle = !r.options.NoServer && !lacksServer(pkg)
+	r.options.NoServer, r.options.Command = true, nil
+	// A pipe must get the command's output alone.
+	r.stdoutTaken = true
+	closeAll, err := r.startFirst(ctx, pkg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, closeAll()) }()
+
+	guest := r.current()
+	ctx, cancel := guest.WhileAlive(ctx)
+	defer cancel()
+	conn, err := guest.Open(ctx, streams.withTerminal(task))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := connectStreams(conn, streams); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/openenvvm/openenvvm/internal/convert"
+	"github.com/openenvvm/openenvvm/internal/launch"
+	"github.com/openenvvm/openenvvm/internal/launch/autobuild"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
+)
+
+// sourceFlags are the flags with which run and pool take a source in place of a package.
+type sourceFlags struct {
+	convert convertFlags
+	watch   bool
+	// options are those of every build, once the flags have been parsed.
+	options convert.Options
+}
+
+func (f *sourceFlags) register(cmd *cobra.Command) {
+	f.convert.register(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.watch, "watch", false, "build a source folder again after each edit, and give that to new sessions")
+	for name, usage := range map[string]string{"memory": "each VM's memory, in `MiB`", "vcpus": "each VM's `number` of CPUs"} {
+		flags.Lookup(name).Usage, flags.Lookup(name).DefValue = usage+" (default the package's)", "0"
+	}
+}
+
+// parse also gives the launch options what these flags say of the VMs.
+func (f *sourceFlags) parse(cmd *cobra.Command, targets []string, into *launch.Options) (err error) {
+	if f.watch && !slices.ContainsFunc(targets, autobuild.IsFolder) {
+		return errors.New("--watch needs the folder of an environment's source; give that in place of the package")
+	}
+	if f.options, err = f.convert.parse(cmd); err != nil {
+		return err
+	}
+	into.Machine = f.options.Machine
+	if len(targets) == 1 {
+		into.Operator.ShellCommand = shell.Self(slices.Concat([]string{"run", "-it", shell.Path(targets[0])}, guestFlags(cmd))...)
+	}
+	return nil
+}
+
+// guestFlags returns the flags that were given and that shape a guest's files, variables or network. Values that may be secret are left out.
+func guestFlags(cmd *cobra.Command) (words []string) {
+	shaping := &cobra.Command{}
+	new(convertFlags).register(shaping)
+	new(runFlags).register(shaping)
+	forServers := []string{"port", "host", "cold", "warmup", "boot-timeout", "guest-port"}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if shaping.Flags().Lookup(flag.Name) == nil || slices.Contains(forServers, flag.Name) {
+			return
+		}
+		for _, value := range valuesOf(flag) {
+			if flag.Name == "env" || flag.Name == "build-arg" {
+				value, _, _ = strings.Cut(value, "=")
+			}
+			words = append(words, "--"+flag.Name+"="+value)
+		}
+	})
+	return words
+}

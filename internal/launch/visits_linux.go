@@ -1,0 +1,119 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+)
+
+// TaskHost is a VM, as far as an operator's tasks need it.
+type TaskHost interface {
+	Open(context.Context, agent.Task) (net.Conn, error)
+	Life() context.Context
+}
+
+// Visit starts a task whose connection ends with the guest, since a dead guest sends no reset. It calls done when that is closed.
+func Visit(ctx context.Context, guest TaskHost, task agent.Task, done func()) (net.Conn, error) {
+	conn, err := guest.Open(ctx, task)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	stop := context.AfterFunc(guest.Life(), func() { _ = conn.Close() })
+	return visit{conn, sync.OnceFunc(func() { stop(); done() })}, nil
+}
+
+type visit struct {
+	net.Conn
+	done func()
+}
+
+func (v visit) Close() error {
+	defer v.done()
+	return v.Conn.Close()
+}
+
+var errBootOver = errors.New("the VM's boot has just ended; try again in a moment")
+
+// visits are an operator's tasks in a VM that is booting. The zero value is ready.
+type visits struct {
+	mu    sync.Mutex
+	guest TaskHost
+	// changed, if somebody waits, is closed when a guest comes or visits are refused.
+	changed          chan struct{}
+	refused, visited bool
+	running          sync.WaitGroup
+}
+
+// admit lets tasks into a guest whose agent answers.
+func (v *visits) admit(guest TaskHost) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.guest = guest
+	v.wake()
+}
+
+// refuse admits no more tasks. The channel is closed once those that run have ended.
+func (v *visits) refuse() <-chan struct{} {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.refused = true
+	v.wake()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		v.running.Wait()
+	}()
+	return ended
+}
+
+func (v *visits) wake() {
+	if v.changed != nil {
+		close(v.changed)
+		v.changed = nil
+	}
+}
+
+// happened reports that a task may have changed the guest.
+func (v *visits) happened() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.visited
+}
+
+// open waits for the guest's kernel, and starts a task.
+func (v *visits) open(ctx context.Context, task agent.Task) (net.Conn, error) {
+	for {
+		guest, changed, err := v.enter()
+		if err != nil {
+			return nil, err
+		} else if guest != nil {
+			return Visit(ctx, guest, task, v.running.Done)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// enter counts a visit to the guest, or else returns a channel to wait on.
+func (v *visits) enter() (guest TaskHost, changed <-chan struct{}, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.refused {
+		return nil, nil, errBootOver
+	} else if v.guest != nil {
+		v.visited = true
+		v.running.Add(1)
+		return v.guest, nil, nil
+	}
+	if v.changed == nil {
+		v.changed = make(chan struct{})
+	}
+	return nil, v.changed, nil
+}

@@ -1,0 +1,76 @@
+package cache
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// presenceMark follows the user's folder in the name of a presence.
+const presenceMark = ".running-"
+
+// Presence is a notice that lasts only as long as the process that posted it.
+type Presence struct {
+	Text   []byte
+	ByRoot bool
+}
+
+// PostPresence tells every user of something that this process does, until withdraw is called. The name must be its own.
+func PostPresence(name string, text []byte) (withdraw func(), err error) {
+	own, err := Dir("")
+	if err != nil {
+		return nil, err
+	}
+	entries, _ := os.ReadDir(filepath.Dir(own))
+	for _, entry := range entries {
+		path := filepath.Join(filepath.Dir(own), entry.Name())
+		if strings.HasPrefix(path, own+presenceMark) && !isHeld(path) {
+			_ = os.Remove(path) // its process was killed
+		}
+	}
+	file, err := os.CreateTemp(own, "notice-")
+	if err != nil {
+		return nil, err
+	}
+	path := own + presenceMark + name
+	_, err = file.Write(text)
+	if err = errors.Join(err, unix.Flock(int(file.Fd()), unix.LOCK_EX), file.Chmod(0o644)); err == nil {
+		err = os.Rename(file.Name(), path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(file.Name()), file.Close())
+	}
+	return func() { _, _ = os.Remove(path), file.Close() }, nil
+}
+
+// Presences returns those of every user, in this cache and in root's.
+func Presences() (all []Presence) {
+	own, err := root()
+	if err != nil {
+		return nil
+	}
+	for _, dir := range slices.Compact([]string{own, systemRoot}) {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			user, _, posted := strings.Cut(entry.Name(), presenceMark)
+			if path := filepath.Join(dir, entry.Name()); posted && entry.Type().IsRegular() && isHeld(path) {
+				all = append(all, Presence{Text: readNotice(path), ByRoot: user == "uid0"})
+			}
+		}
+	}
+	return all
+}
+
+// isHeld tells whether the poster still runs, since the kernel ends its lock with it.
+func isHeld(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	return errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
