@@ -26,7 +26,3 @@ need_harbor_venv() {
 
 harbor_venv=$dev_dir/harbor
 need_harbor() { need_harbor_venv harbor harbor==0.26.0 pytest; }
-
-# Harbor and LiteLLM otherwise call home.
-export HARBOR_TELEMETRY=0 LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_OFFLINE_MODE=true
-export OPENENVVM_TEST_HARBOR=$harbor_venv

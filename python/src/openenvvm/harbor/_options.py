@@ -22,7 +22,9 @@ def parse(given: Mapping[str, Any]) -> Options:
     if options.url and not options.url.startswith(("http://", "https://")):
         raise ValueError("url must be that of a running pool, such as http://127.0.0.1:8000")
     if options.url and given.keys() & {"args", "convert_args"}:
-        raise ValueError("a running pool has its own flags and packages, so leave out either url, or args and convert_args")
+        raise ValueError(
+            "a running pool has its own flags and packages, so leave out either url, or args and convert_args"
+        )
     return options
 
 

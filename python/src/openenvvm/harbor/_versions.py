@@ -12,4 +12,6 @@ def require(package: str, known: str, advice: str = "") -> None:
         installed = None
     if installed is None or not SpecifierSet(known).contains(installed, prereleases=True):
         found = "it is not installed" if installed is None else f"this is {installed}"
-        raise ImportError(f'This adapter needs {package}{known}, but {found}. Run: pip install "{package}{known}"{advice}')
+        raise ImportError(
+            f'This adapter needs {package}{known}, but {found}. Run: pip install "{package}{known}"{advice}'
+        )

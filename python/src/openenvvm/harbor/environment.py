@@ -95,7 +95,9 @@ class MicroVMEnvironment(BaseEnvironment):
         require_agent_environment_definition(self.environment_dir, docker_image=self.task_env_config.docker_image)
         self._service = _compose.read(self.environment_dir / COMPOSE_FILE_NAME, {**os.environ, **self._startup_env()})
         if self._host_mounts:
-            raise ValueError("""a microVM takes no mounts; share a folder read-only with --ek 'args=["-v", "SRC:DST"]'""")
+            raise ValueError(
+                """a microVM takes no mounts; share a folder read-only with --ek 'args=["-v", "SRC:DST"]'"""
+            )
         if self._cpu_resource_mode == ResourceMode.LIMIT and (self._effective_cpus or 0) % 1:
             raise ValueError(f"a microVM has whole CPUs, so it cannot be limited to {self._effective_cpus}")
 

@@ -7,7 +7,9 @@ from harbor.environments.factory import EnvironmentFactory
 
 from openenvvm.harbor import IMPORT_PATH, _versions
 
-_versions.require("trl", ">=1.7,<1.18", "\nTRL 1.20 reaches Harbor through OpenEnv; use openenvvm.harbor.openenv there.")
+_versions.require(
+    "trl", ">=1.7,<1.18", "\nTRL 1.20 reaches Harbor through OpenEnv; use openenvvm.harbor.openenv there."
+)
 
 from trl.experimental.harbor import HarborBashEnv, HarborEnv  # noqa: E402
 

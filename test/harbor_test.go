@@ -1,0 +1,143 @@
+//go:build linux
+
+package test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/crane"
+
+	"github.com/openenvvm/openenvvm/internal/text/report"
+)
+
+var benchTrials = flag.Int("trials", 64, "how many trials BenchmarkHarbor runs on each backend")
+
+// inVenv runs the Python of one of the virtual environments that scripts/lib/harbor.sh makes, in the folder harbor.
+func inVenv(t testing.TB, name string, args ...string) *exec.Cmd {
+	interpreter := filepath.Join(os.Getenv("OPENENVVM_DEV_DIR"), name, "bin", "python")
+	if _, err := os.Stat(interpreter); err != nil {
+		t.Fatalf("%v; run this test through make", err)
+	}
+	library, err := filepath.Abs("../python/src")
+	check(t, err)
+	cmd := exec.CommandContext(boundedBy(t, 4*startPatience()), interpreter, args...)
+	cmd.Dir = "harbor"
+	cmd.Env = append(os.Environ(), "PYTHONPATH="+library, "PYTHONDONTWRITEBYTECODE=1", "XDG_CACHE_HOME="+filepath.Join(*workDir, "user cache"),
+		"OPENENVVM_BINARY="+binary, "OPENENVVM_ARGS=--vmm "+*vmm, "OPENENVVM_CONVERT_ARGS="+strings.Join(convertArgs("", "")[4:], " "),
+		// These all call home otherwise.
+		"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_OFFLINE_MODE=true", "HF_HUB_OFFLINE=1", "GRADIO_ANALYTICS_ENABLED=False")
+	return cmd
+}
+
+func pytest(t *testing.T, venv string, env []string, args ...string) {
+	t.Helper()
+	cmd := inVenv(t, venv, append([]string{"-m", "pytest", "-q", "--durations=8", "-p", "no:cacheprovider"}, args...)...)
+	cmd.Env = append(cmd.Env, env...)
+	output, err := cmd.CombinedOutput()
+	t.Logf("%s", output)
+	check(t, err)
+}
+
+func TestHarborRunsTasksInVMs(t *testing.T) {
+	t.Parallel()
+	needDockerBesideVMM(t)
+	pytest(t, "harbor", nil, "test_settings.py", "test_environment.py", "test_jobs.py", "-k", "not no_engine")
+}
+
+func TestHarborTakesADockerImageWithNoEngine(t *testing.T) {
+	t.Parallel()
+	needDockerBesideVMM(t)
+	needTime(t)
+	archive := filepath.Join(t.TempDir(), "image.tar")
+	check(t, exec.Command("docker", "save", "-o", archive, imageOf(t, taskSet(t)+"/plain.microvm")).Run())
+	image, err := crane.Load(archive)
+	check(t, err)
+	host, dockerConfig := privateRegistry(t, func(open http.Handler) http.Handler { return open })
+	check(t, crane.Push(image, host+"/task:1", crane.WithAuth(&authn.Basic{Username: "me", Password: "secret"})))
+	pytest(t, "harbor", []string{"DOCKER_CONFIG=" + dockerConfig, "OPENENVVM_TEST_IMAGE=" + host + "/task:1"}, "test_jobs.py", "-k", "no_engine")
+}
+
+func TestHarborsNetworkPoliciesHold(t *testing.T) {
+	t.Parallel()
+	if os.Getenv(sealedVariable) == "" {
+		needDockerBesideVMM(t)
+		probe.path(t) // which fetches the kernel
+	}
+	if sealed(t) {
+		buildWorld(t)
+		pytest(t, "harbor", nil, "test_network.py")
+	}
+}
+
+var adapters = flag.Bool("adapters", false, "test the adapters for TRL and OpenEnv")
+
+func TestAdaptersRollOutInVMs(t *testing.T) {
+	if !*adapters {
+		t.Skip(`this needs TRL and an older Harbor, which "make test-adapters" installs`)
+	}
+	pytest(t, "harbor-adapters", nil, "test_trl.py", "test_openenv.py", "test_environment.py")
+}
+
+func TestValidateJudgesTasks(t *testing.T) {
+	t.Parallel()
+	needDockerBesideVMM(t)
+	tasks := t.TempDir()
+	for name, example := range map[string]string{"sound": "separate-verifier", "unsolved": "hello", "free": "hello"} {
+		check(t, os.CopyFS(filepath.Join(tasks, name), os.DirFS("../envs/tasks/"+example)))
+	}
+	check(t, os.WriteFile(tasks+"/unsolved/solution/solve.sh", []byte("#!/bin/sh\necho giving up\n"), 0o644))
+	// This one gives its reward away, but only in a VM.
+	check(t, os.WriteFile(tasks+"/free/tests/test.sh", []byte("#!/bin/sh\ngrep -c 'OPENENVVM' /proc/cmdline >/logs/verifier/reward.txt\n"), 0o644))
+	p := openenvvm(t, append([]string{"validate", tasks, "--json", "--against-docker", "--vmm", *vmm}, convertArgs("", "")[4:]...)...)
+	var printed strings.Builder
+	p.cmd.Stdout = &printed
+	if status := p.start().wait(); status != 1 {
+		t.Errorf("exit status %d", status)
+	}
+	var result report.Report
+	check(t, json.Unmarshal([]byte(printed.String()), &result))
+	var got []string
+	for _, target := range result.Targets {
+		for _, c := range target.Checks {
+			if c.Status != report.Pass {
+				got = append(got, fmt.Sprintf("%s %s %s %s", target.Name, c.Name, c.Status, c.Output))
+			}
+		}
+	}
+	if want := "free no-op fail |free docker fail |unsolved solution fail giving up"; len(result.Targets) != 3 || !strings.HasPrefix(strings.Join(got, "|"), want) || len(got) != 3 {
+		t.Errorf("the findings are %q", got)
+	}
+}
+
+// BenchmarkHarbor times start, upload, one command and stop, in turn on this backend and on Harbor's own for Docker.
+func BenchmarkHarbor(b *testing.B) {
+	if exec.Command("docker", "compose", "version").Run() != nil {
+		b.Skip("Harbor's Docker backend needs docker compose")
+	}
+	cmd := inVenv(b, "harbor", "trials.py", fmt.Sprint(*benchTrials))
+	cmd.Stderr = os.Stderr
+	output, err := cmd.Output()
+	check(b, err)
+	var seconds map[string][]float64
+	check(b, json.Unmarshal(output, &seconds))
+	rows, sums := timings{}, map[string]float64{}
+	for row, times := range seconds {
+		for _, s := range times {
+			rows[row], sums[row] = append(rows[row], time.Duration(s*float64(time.Second))), sums[row]+s
+		}
+	}
+	rows.report(b)
+	for _, other := range []string{"docker", "hasty"} {
+		b.ReportMetric(sums["vm-all"]/sums[other+"-all"], "vm/"+other)
+	}
+}
