@@ -7,7 +7,7 @@ from jobs import SMALL, write_task
 from openenvvm import Pool
 
 REACHED = """$(for host in public.test other.test; do
-  (exec 3<>/dev/tcp/$host/80 && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q reached <&3) 2>/dev/null && printf "$host "
+  (exec 3<>/dev/tcp/$host/80 && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q reached <&3) && printf "$host "
 done)"""
 NONE, PUBLIC = "network_mode = 'no-network'\n", "network_mode = 'public'\n"
 LISTED = "network_mode = 'allowlist'\nallowed_hosts = ['public.test']\n"

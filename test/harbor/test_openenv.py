@@ -10,7 +10,7 @@ import pytest
 
 
 class ScriptedModel(BaseHTTPRequestHandler):
-    """Answers as Terminus expects: one command in its terminal, and then that the task is complete."""
+    """Answers as Terminus expects: it types one command, and waits until the screen shows its output."""
 
     def do_GET(self):
         self.answer({"object": "list", "data": [{"id": "scripted"}]})
@@ -18,8 +18,9 @@ class ScriptedModel(BaseHTTPRequestHandler):
     def do_POST(self):
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
         is_first = not any(message["role"] == "assistant" for message in messages)
-        commands = [{"keystrokes": "tty >/tmp/terminal\n", "duration": 3}] if is_first else []
-        text = json.dumps({"analysis": "", "plan": "", "commands": commands, "task_complete": not is_first})
+        is_done = any("/dev/pts/" in str(message["content"]) for message in messages)
+        commands = [{"keystrokes": "tty | tee /tmp/terminal\n" if is_first else "", "duration": 2}]
+        text = json.dumps({"analysis": "", "plan": "", "commands": commands, "task_complete": is_done})
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
         self.answer({"id": "1", "object": "chat.completion", "model": "scripted", "choices": [choice], "usage": usage})
@@ -40,7 +41,9 @@ def model_url():
 
 
 def test_openenv_rolls_out_a_terminal_agent(model_url, tmp_path):
-    image = {"environment/Dockerfile": (jobs.EXAMPLES / "tmux/environment/Dockerfile").read_text()}
+    # Terminus would otherwise install these in the guest, which takes minutes under emulation.
+    tools = "RUN apt-get update && apt-get install --yes --no-install-recommends tmux asciinema"
+    image = {"environment/Dockerfile": jobs.BASE + tools}
     passes = "grep -q /dev/pts/ /tmp/terminal && grep -q console= /proc/cmdline"
     jobs.write_task(tmp_path / "tasks" / "terminal", passes=passes, files=image)
     with socket.create_server(("127.0.0.1", 0)) as free:
