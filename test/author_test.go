@@ -145,6 +145,7 @@ func TestAPoolWatchesEachOfItsSources(t *testing.T) {
 func TestAPoolOfAReplacedPackageIsNamed(t *testing.T) {
 	t.Parallel()
 	needDockerBesideVMM(t)
+	needTime(t)
 	o, source, pkg := operator{t, os.Getenv(cacheVariable)}, newEditedProbe(t, "env"), filepath.Join(t.TempDir(), "it's $mine.microvm")
 	convert := func() *process {
 		return o.command(convertArgs(source.dir, pkg, "--force", "--memory", "192")...).succeeds()
@@ -226,6 +227,7 @@ func TestRunGivesAShellOnATerminal(t *testing.T) {
 
 func TestABootCanBeFollowedAndEntered(t *testing.T) {
 	t.Parallel()
+	needTime(t)
 	o := newOperator(t)
 	start := func() *process {
 		return vmCommand(t, "pool", probe.path(t), "-n", "0").withOwnCache(o.cache).start()

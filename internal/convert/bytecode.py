@@ -13,6 +13,7 @@ import hashlib
 import importlib.util
 import marshal
 import os
+import pathlib
 import re
 import struct
 import subprocess
@@ -45,13 +46,26 @@ def has_acl(path: str) -> bool:
         return False
 
 
+def chosen_paths() -> set[str] | None:
+    """Return the only sources to compile and the folders above them, if changes.py has chosen some."""
+    if "OPENENVVM_SOURCES" not in os.environ:
+        return None
+    with open(os.environ["OPENENVVM_SOURCES"], "rb") as file:
+        chosen = set(os.fsdecode(file.read()).split("\0"))
+    return chosen | {str(folder) for path in chosen for folder in pathlib.PurePath(path).parents}
+
+
 def sources(root: str, venvs: list[str]) -> Iterator[str]:
     """Yield the files under root for this interpreter, and collect the other venvs."""
+    chosen = chosen_paths()
     for folder, subfolders, files in os.walk(root):
+        if chosen is not None:
+            subfolders[:] = [name for name in subfolders if os.path.join(folder, name) in chosen]
         if folder != root and "pyvenv.cfg" in files:
             venvs.append(folder)
         elif folder not in NOT_FILES and not is_other_python(folder, files) and not has_acl(folder):
-            yield from (os.path.join(folder, name) for name in files if name.endswith(".py"))
+            paths = (os.path.join(folder, name) for name in files if name.endswith(".py"))
+            yield from (path for path in paths if chosen is None or path in chosen)
             continue
         subfolders.clear()
 

@@ -44,6 +44,13 @@ def attributes(path: bytes) -> list[bytes]:
     return [part for name in names for part in (os.fsencode(name), os.getxattr(path, name, follow_symlinks=False))]
 
 
+def record(path: bytes, stat: os.stat_result, birth_of: Callable[[bytes], tuple[int, int] | None]) -> bytes:
+    strings = [path, *attributes(path)]
+    modified, changed = divmod(stat.st_mtime_ns, 10**9), divmod(stat.st_ctime_ns, 10**9)
+    times = struct.pack("<qIqIqIH", *modified, *changed, *(birth_of(path) or modified), len(strings))
+    return times + b"".join(struct.pack("<H", len(text)) + text for text in strings)
+
+
 def main() -> None:
     birth_of, folders = birth_time_reader(), [b"/"]
     while folders:
@@ -52,10 +59,7 @@ def main() -> None:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
-            stat, strings = entry.stat(follow_symlinks=False), [entry.path, *attributes(entry.path)]
-            modified, changed = divmod(stat.st_mtime_ns, 10**9), divmod(stat.st_ctime_ns, 10**9)
-            record = struct.pack("<qIqIqIH", *modified, *changed, *(birth_of(entry.path) or modified), len(strings))
-            sys.stdout.buffer.write(record + b"".join(struct.pack("<H", len(text)) + text for text in strings))
+            sys.stdout.buffer.write(record(entry.path, entry.stat(follow_symlinks=False), birth_of))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
 // addRootDisk writes the image, with its Python files compiled, into the draft.
@@ -23,17 +24,15 @@ func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error
 	if c.NoBytecode {
 		script = nil
 	}
-	c.meta.RootfsKey = cache.Key(rootfs.Revision, script, image.Layers)
-	if c.reuseRootDisk(ctx) {
+	method := cache.Key(rootfs.Revision, script)
+	c.meta.RootfsKey = method + cache.Key(image.Layers)
+	old := c.previousPackage(method)
+	if old != nil && c.reuseRootDisk(ctx, old) {
 		c.Progress.Stage("Keeping the root disk, as the image's files are unchanged")
 		return nil
 	}
 
-	write := c.writeFromEngine
-	if c.stored != nil {
-		write = c.writeFromLayers
-	}
-	contents, err := write(ctx, image)
+	contents, err := c.writeRootDisk(ctx, image, old)
 	if err != nil {
 		return err
 	}
@@ -49,6 +48,22 @@ func (c *conversion) addRootDisk(ctx context.Context, image *docker.Image) error
 		c.Log.Warnf("The package holds %s. If it has secrets, list it in .dockerignore and give it to run with --env-file", name)
 	}
 	return nil
+}
+
+// writeRootDisk takes the quickest way that the image allows. The old package may be nil.
+func (c *conversion) writeRootDisk(ctx context.Context, image *docker.Image, old *bundle.Bundle) (rootfs.Contents, error) {
+	if c.stored != nil {
+		return c.writeFromLayers(ctx, image)
+	}
+	if old != nil && len(old.Metadata.PythonLibs) > 0 && !c.NoBytecode && !image.HasTriggers {
+		c.Progress.Stage("Updating the root disk with the files that have changed")
+		contents, err := c.patchRootDisk(ctx, image, old)
+		if err == nil || ctx.Err() != nil {
+			return contents, context.Cause(ctx)
+		}
+		c.Progress.Detail(fmt.Sprintf("The whole disk must be written: %.200s", terminal.OneLine(err.Error())))
+	}
+	return c.writeFromEngine(ctx, image)
 }
 
 // checkPrograms is needed because BuildKit gives an image the platform that was asked for, whatever its base is for.
@@ -138,9 +153,8 @@ func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker
 
 // reuseRootDisk takes the disk of the package being replaced, if it was made
 // from the same layers and is intact.
-func (c *conversion) reuseRootDisk(ctx context.Context) bool {
-	old, err := bundle.Open(cmp.Or(c.Previous, c.draft.Output()))
-	if err != nil || old.Metadata.RootfsKey != c.meta.RootfsKey || old.Verify(ctx) != nil {
+func (c *conversion) reuseRootDisk(ctx context.Context, old *bundle.Bundle) bool {
+	if old.Metadata.RootfsKey != c.meta.RootfsKey || old.Verify(ctx) != nil {
 		return false
 	}
 	if os.Link(old.Path(bundle.RootfsFile), c.draft.Path(bundle.RootfsFile)) != nil {

@@ -64,10 +64,10 @@ func (t *importTimes) current(now time.Time) []string {
 // frameworks are imports that no environment can do without.
 var frameworks = []string{"openenv", "openenv_core", "fastapi", "uvicorn", "pydantic"}
 
-// dominant returns the innermost library whose import took most of a start-up, if one did.
+// dominant returns the innermost library whose import took over a third of a start-up, if one did.
 func (t *importTimes) dominant(startUp time.Duration) (library string, took time.Duration) {
 	for candidate, total := range t.totals {
-		if total <= startUp/2 || total < leastSlowImport || slices.Contains(frameworks, candidate.library) {
+		if total <= startUp/3 || total < leastSlowImport || slices.Contains(frameworks, candidate.library) {
 			continue
 		}
 		if library == "" || t.depth[candidate.library] > t.depth[library] {

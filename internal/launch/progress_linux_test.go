@@ -43,7 +43,7 @@ func TestAGuestIsDescribedByWhatHoldsItUp(t *testing.T) {
 	}
 }
 
-func TestOnlyAnImportThatTakesMostOfTheStartUpIsBlamed(t *testing.T) {
+func TestOnlyAnImportThatTakesMuchOfTheStartUpIsBlamed(t *testing.T) {
 	for notes, want := range map[string]string{
 		"7 10.00 openenv\n7 40.00 openenv gradio\n7 20.00 openenv gradio pandas\n": "gradio",
 		"7 60.00 mine torch\n7 5.00 mine\n":                                        "torch",
