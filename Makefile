@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-grpo test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -50,6 +50,9 @@ test-programs:
 
 test-adapters:
 	@scripts/with-testbed scripts/test-adapters $(ARGS)
+
+test-grpo:
+	@scripts/with-testbed scripts/test-grpo $(ARGS)
 
 test-arm64:
 	@scripts/with-testbed scripts/test-arm64 $(ARGS)

@@ -80,6 +80,7 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			case boardEnv:
 				wantPhrases(t, python(t, "../python/examples/group_rollouts.py", p.base), "shared state", "advantage")
 				wantPhrases(t, python(t, "../python/examples/trl_board.py", "--check", p.base), "batch 1: rewards")
+				wantPhrases(t, python(t, "testdata/board_rewards.py", p.base), "quitting scores less than losing")
 			}
 			eventually(t, "the sessions to end", func() bool { return p.status().Sessions == 0 })
 		})
