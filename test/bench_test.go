@@ -35,6 +35,7 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	rows := []string{
 		"first_reset: cold VM", "first_reset: restored run", "first_reset: standby VM", "first_reset: fork", "first_reset: floor",
 		"start: the package's kernel to init", "time_to_vm: pool", "step: VM", "step: gateway", "episodes: pool", "memory: VM", "host_cpu: pool",
+		"first_reset: standby VM, reset ahead", "episodes: pool, reset ahead",
 	}
 	if args = append(args, pkg.path(t), "--egress", "none"); *prepared {
 		args = append(args, "--skip", "docker")
@@ -66,9 +67,9 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	var drawing struct {
 		Dots []struct{} `xml:"circle"`
 	}
-	dots := 7
+	dots := 8
 	if *prepared {
-		dots = 5 // the emulated host has no Docker to compare with
+		dots = 6 // the emulated host has no Docker to compare with
 	}
 	check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing))
 	if len(drawing.Dots) != dots {

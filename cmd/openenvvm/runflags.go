@@ -37,7 +37,7 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&f.options.Cold, "cold", false, "boot the server, and neither take nor use a snapshot")
 	flags.BoolVar(&f.options.NoInit, "no-init", false, "make the command itself PID 1, with no init to pass on signals and reap orphans")
 	flags.BoolVar(&f.options.NoServer, "no-server", false, "run the image's ENTRYPOINT without its CMD, and serve only commands and files")
-	flags.StringVar(&f.warmup, "warmup", "safe", "the `requests` sent before the snapshot: safe, reset to add one reset, or every to reset each standby VM too")
+	flags.StringVar(&f.warmup, "warmup", "safe", "the `mode` of warming up: safe (no reset), reset (a trial reset before the snapshot), every (that, and one in each standby VM), or ahead (each standby VM runs its session's first reset)")
 	flags.DurationVar(&f.options.BootTimeout, "boot-timeout", 0, "how long the server may take to listen (default 20m, or 2m of idling)")
 	flags.Uint16Var(&f.options.GuestPort, "guest-port", 0, "the server's `port` in the guest, should it not be found")
 	flags.StringVar(&f.disk, "disk", "", "the `size` of the scratch disk that holds the guest's writes (default the manifest's, or 8GiB)")
@@ -62,10 +62,11 @@ func (f *runFlags) parseInto(options *launch.Options) (err error) {
 	if !slices.Contains([]string{"auto", "firecracker", "qemu"}, options.VMM) {
 		return fmt.Errorf("--vmm is %q; write auto, firecracker or qemu", options.VMM)
 	}
-	if !slices.Contains([]string{"safe", "reset", "every"}, f.warmup) {
-		return fmt.Errorf("--warmup is %q; write safe or reset, or every for a pool", f.warmup)
+	if !slices.Contains([]string{"safe", "reset", "every", "ahead"}, f.warmup) {
+		return fmt.Errorf("--warmup is %q; write safe or reset, or for a pool every or ahead", f.warmup)
 	}
-	options.WarmReset, options.WarmEvery = f.warmup != "safe", f.warmup == "every"
+	options.WarmEvery, options.ResetAhead = f.warmup == "every", f.warmup == "ahead"
+	options.WarmReset = f.warmup == "reset" || options.WarmEvery
 	if options.BootTimeout < 0 {
 		return fmt.Errorf("--boot-timeout is %v; give a positive time", options.BootTimeout)
 	}

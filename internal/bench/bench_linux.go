@@ -58,6 +58,8 @@ type subject struct {
 	plan     player.Plan
 	// pool has no standby, and holds the live episodes. stocked has one VM standing by.
 	pool, stocked *served
+	// ahead, if not nil, has one VM standing by that is reset ahead.
+	ahead *served
 	// engine is nil if there are no rows for containers.
 	engine  *docker.Engine
 	running *container

@@ -9,7 +9,7 @@ import (
 )
 
 // Parts are what can be left out of a run, as they take long or need Docker.
-var Parts = []string{"docker", "cold", "kernel", "episodes"}
+var Parts = []string{"docker", "cold", "kernel", "episodes", "ahead"}
 
 // Options says what to measure.
 type Options struct {

@@ -80,6 +80,8 @@ const (
 	coldVM           = "cold VM"
 	restoredRun      = "restored run"
 	standbyVM        = "standby VM"
+	resetAhead       = "standby VM, reset ahead"
+	aheadPool        = "pool, reset ahead"
 	fork             = "fork"
 	floor            = "floor"
 	containerStart   = "container start"
@@ -159,6 +161,8 @@ func (r Result) ratios() (ratios []Ratio) {
 	add("first reset: docker run / restored run", firstReset, dockerRun, restoredRun, fewest)
 	add("first reset: docker run / standby VM", firstReset, dockerRun, standbyVM, fewest)
 	add("first reset: standby VM / running container", firstReset, standbyVM, runningContainer, fewest)
+	add("first reset: docker run / reset ahead", firstReset, dockerRun, resetAhead, fewest)
+	add("first reset: reset ahead / running container", firstReset, resetAhead, runningContainer, fewest)
 	add("first reset: cold VM / docker run", firstReset, coldVM, dockerRun, fewest)
 	add("first reset: cold VM / restored run", firstReset, coldVM, restoredRun, fewest)
 	add("first reset: restored run / floor", firstReset, restoredRun, floor, fewest)

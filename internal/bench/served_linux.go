@@ -42,7 +42,7 @@ func (s *subject) serve(ctx context.Context, verb string, flags ...string) (*ser
 			fmt.Fprintf(feed, "%s=\"%s\"\n", name, strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(value))
 		}
 	}()
-	args := slices.Concat([]string{verb, s.launcher.Bundle.Dir, "--attached", "--log-format", "json", "--port", "0", "--env-file", "/proc/self/fd/3"}, flags, s.RunFlags, []string{"--"}, s.Launch.Command)
+	args := slices.Concat([]string{verb, s.launcher.Bundle.Dir, "--attached", "--log-format", "json", "--port", "0", "--env-file", "/proc/self/fd/3"}, s.RunFlags, flags, []string{"--"}, s.Launch.Command)
 	p := &served{cmd: exec.Command("/proc/self/exe", args...), exited: make(chan struct{})}
 	tail, url := terminal.NewTail(10), make(chan string, 1)
 	p.cmd.Args[0], p.cmd.ExtraFiles, p.cmd.Env = "openenvvm", []*os.File{variables}, append(os.Environ(), "OPENENVVM_TOKEN=")
@@ -118,6 +118,9 @@ func (s *subject) startPools(ctx context.Context) (err error) {
 		}
 		s.undo = append(s.undo, (*into).stop)
 	}
+	if err := s.startAheadPool(ctx); err != nil {
+		return err
+	}
 	// Even a pool with no standby starts one VM, to be sure that it can.
 	first, err := s.pool.create(ctx)
 	s.pool.remove(ctx, first)
@@ -128,14 +131,44 @@ func (s *subject) startPools(ctx context.Context) (err error) {
 func (s *subject) settle(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errors.New("the pool did not come to rest"))
 	defer cancel()
+	err := cmp.Or(s.pool.await(ctx, s.liveVMs, 0), s.stocked.await(ctx, 1, 1))
+	if err == nil && s.ahead != nil {
+		err = s.ahead.await(ctx, 1, 1)
+	}
+	return err
+}
+
+// await returns when a pool has so many VMs, and at least so many of them stand by.
+func (p *served) await(ctx context.Context, vms, standby int) error {
 	for {
-		held, err := call[pool.Status](ctx, s.pool, http.MethodGet, "/status")
-		stocked, stockedErr := call[pool.Status](ctx, s.stocked, http.MethodGet, "/status")
-		if err = cmp.Or(err, stockedErr); err != nil || held.VMs == s.liveVMs && stocked.VMs == 1 && stocked.Standby == 1 {
+		status, err := call[pool.Status](ctx, p, http.MethodGet, "/status")
+		if err != nil || status.VMs == vms && status.Standby >= standby {
 			return err
 		}
 		time.Sleep(20 * time.Millisecond)
 	}
+}
+
+// startAheadPool also plays the episodes from which the pool learns the reset's arguments.
+func (s *subject) startAheadPool(ctx context.Context) (err error) {
+	if s.skips("ahead") || s.profile.Transport != player.WebSocket {
+		return nil
+	}
+	if s.ahead, err = s.serve(ctx, "pool", "--size", "1", "--warmup", "ahead"); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, s.ahead.stop)
+	for range 3 {
+		p, err := s.join(ctx, s.ahead.client())
+		if err != nil {
+			return err
+		}
+		p.leave(ctx)
+		if err := s.ahead.await(ctx, 1, 1); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // addLiveVM resets one more session, which then stays idle. It reports a pool that has no room.

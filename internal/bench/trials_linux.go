@@ -26,9 +26,13 @@ func (s *subject) trials() (trials []func(context.Context) error) {
 	add(s.engine != nil, s.tryDockerRun, s.tryRunningContainer)
 	add(!s.skips("cold"), func(ctx context.Context) error { return s.tryRun(ctx, coldVM, "--cold") })
 	add(true, func(ctx context.Context) error { return s.tryRun(ctx, restoredRun) }, s.tryStandby, s.tryFork, s.tryFloor, s.trySteps)
+	add(s.ahead != nil, func(ctx context.Context) error {
+		return s.timeReset(ctx, resetAhead, time.Now(), s.ahead.client(), nil)
+	})
 	add(!s.skips("kernel"), s.tryKernels)
 	add(!s.skips("episodes") && s.engine != nil, s.tryContainerEpisodes)
 	add(!s.skips("episodes"), s.tryPoolEpisodes)
+	add(!s.skips("episodes") && s.ahead != nil, s.tryAheadEpisodes)
 	return trials
 }
 
@@ -200,4 +204,9 @@ func (s *subject) tryPoolEpisodes(ctx context.Context) error {
 		defer s.pool.remove(ctx, created)
 		return s.playEpisode(ctx, openenv.NewClient(created.URL))
 	})
+}
+
+// tryAheadEpisodes counts the work that is done ahead, since its time runs until the standby VM has been replaced and reset.
+func (s *subject) tryAheadEpisodes(ctx context.Context) error {
+	return s.timeEpisodes(ctx, aheadPool, 4, func(ctx context.Context) error { return s.playEpisode(ctx, s.ahead.client()) })
 }

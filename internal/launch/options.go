@@ -59,6 +59,8 @@ type Options struct {
 	WarmReset bool
 	// WarmEvery has a pool reset each VM that stands by, too.
 	WarmEvery bool
+	// ResetAhead has each VM that stands by run its session's first reset, whose reply the pool holds.
+	ResetAhead bool `json:",omitempty"`
 	// BootTimeout, if not zero, is how long the server may take to listen.
 	BootTimeout time.Duration
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -22,15 +23,16 @@ const (
 // resolver passes a guest's queries to the host's name servers, which may be on
 // the host's loopback, where the guest could not reach them.
 type resolver struct {
-	policy Policy
+	policy   Policy
+	attempts *atomic.Int64
 
 	mu sync.Mutex
 	// answered are the addresses that listed names have resolved to.
 	answered map[netip.Addr]bool
 }
 
-func newResolver(policy Policy) *resolver {
-	return &resolver{policy: policy, answered: map[netip.Addr]bool{}}
+func newResolver(policy Policy, attempts *atomic.Int64) *resolver {
+	return &resolver{policy: policy, attempts: attempts, answered: map[netip.Addr]bool{}}
 }
 
 func (r *resolver) serveUDP(ctx context.Context, conn net.PacketConn) {
@@ -48,6 +50,7 @@ func (r *resolver) serveUDP(ctx context.Context, conn net.PacketConn) {
 		if err != nil || query.Unpack(slices.Clone(buffer[:n])) != nil {
 			continue
 		}
+		r.attempts.Add(1)
 		slots <- struct{}{}
 		queries.Go(func() {
 			defer func() { <-slots }()

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/nftables"
@@ -43,6 +44,7 @@ type egress struct {
 	gateway  netip.Addr
 	resolver *resolver
 	refused  func(netip.AddrPort)
+	attempts *atomic.Int64
 }
 
 // relaying is the state of a namespace's relay.
@@ -51,6 +53,8 @@ type relaying struct {
 	// stop ends the relay and its connections, and waits for that. It is nil before the first.
 	stop       func()
 	redirected bool
+	// attempts counts the guest's queries and connections, allowed or not.
+	attempts atomic.Int64
 }
 
 // Relay serves the guest's DNS and passes on its TCP connections, until the namespace is closed. It calls
@@ -65,7 +69,7 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 	var servers sync.WaitGroup
 	n.relaying.stop = func() { cancel(); servers.Wait() }
 
-	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy), refused: refused}
+	e := &egress{policy: policy, gateway: n.link.Gateway, resolver: newResolver(policy, &n.relaying.attempts), refused: refused, attempts: &n.relaying.attempts}
 	err := n.Do(func() error {
 		queries, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(n.link.Gateway, dnsPort)))
 		if err != nil {
@@ -90,6 +94,9 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 	n.relaying.redirected = true
 	return nil
 }
+
+// EgressAttempts returns how many names the guest has looked up, and connections it has opened to the relay.
+func (n *Namespace) EgressAttempts() int64 { return n.relaying.attempts.Load() }
 
 func (n *Namespace) stopRelay() {
 	n.relaying.mu.Lock()
@@ -154,6 +161,7 @@ func redirectTCP(rules *nftables.Conn, gateway netip.Addr) error {
 }
 
 func (e *egress) handle(ctx context.Context, conn net.Conn) {
+	e.attempts.Add(1)
 	wanted, err := originalDestination(conn.(*net.TCPConn))
 	target := wanted
 	switch {

@@ -150,6 +150,7 @@ func (p *Pool) maintain() {
 		p.guardDisk()
 		p.measure()
 		p.closeIdleTemplates()
+		p.dropStaleResets()
 		for _, s := range p.Sessions() {
 			s.LowerPriorityIfIdle()
 			if s.IdleFor() > p.config.IdleTimeout {

@@ -88,6 +88,7 @@ func newSchedule(r *rig, seed uint64, done *tally) *schedule {
 	r.config.KeepFailed = s.random.IntN(2)
 	r.config.StepTimeout = time.Duration(s.random.IntN(2)) * 20 * time.Second
 	r.source.AnswersNotifications = s.random.IntN(2) == 0
+	r.source.ResetAhead = seed%3 == 0
 	r.source.Before = s.delayOrFail
 	if s.stormy {
 		r.source.Memory = int64(500+s.random.IntN(1000)) << 20

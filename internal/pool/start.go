@@ -68,9 +68,9 @@ func (s pendingVM) run() {
 	s.addToStandby(i)
 }
 
-// deliver answers the template's first waiter, if it has one. The caller holds mu.
+// deliver answers the template's first waiter that can take the answer, if it has one. The caller holds mu.
 func (t *template) deliver(d delivery) bool {
-	at := slices.IndexFunc(t.waiters, func(w *waiter) bool { return w.template == t })
+	at := slices.IndexFunc(t.waiters, func(w *waiter) bool { return w.template == t && (d.vm == nil || w.accepts(d.vm)) })
 	if at >= 0 {
 		t.waiters[at].delivered <- d
 		t.waiters = slices.Delete(t.waiters, at, at+1)
@@ -91,7 +91,7 @@ func (s pendingVM) handOver(i *instance.Instance) bool {
 
 // addToStandby pauses a warm VM and keeps it, unless a session waits for it.
 func (s pendingVM) addToStandby(i *instance.Instance) {
-	if s.handOver(i) {
+	if s.handOver(i) || !s.resetAhead(i) || s.handOver(i) {
 		return
 	}
 	if err := i.StandBy(s.life); err != nil {

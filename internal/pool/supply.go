@@ -30,8 +30,12 @@ type supply struct {
 
 type waiter struct {
 	*template
+	// fits, if not nil, refuses some VMs that were reset ahead.
+	fits      func(*instance.Instance) bool
 	delivered chan delivery
 }
+
+func (w *waiter) accepts(i *instance.Instance) bool { return w.made(i) && (w.fits == nil || w.fits(i)) }
 
 type delivery struct {
 	vm  *instance.Instance
@@ -44,7 +48,7 @@ type delivery struct {
 func (p *Pool) balance() {
 	p.callQueue()
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		at := slices.IndexFunc(p.standby, w.made)
+		at := slices.IndexFunc(p.standby, w.accepts)
 		if at >= 0 {
 			w.delivered <- delivery{vm: p.standby[at]}
 			p.standby = slices.Delete(p.standby, at, at+1)
@@ -61,9 +65,17 @@ func (p *Pool) balance() {
 	if p.phase == Starting || p.life.Err() != nil {
 		return
 	}
+	// Whoever still waits can use no VM that stands by, nor count on one that is being reset.
 	wanted := map[*template]int{}
-	for _, t := range p.demand() {
-		if wanted[t]++; t.starting+t.standingBy() < wanted[t] && t.canStart() {
+	for _, w := range p.waiters {
+		wanted[w.template]++
+		if w.starting-w.resetting < wanted[w.template] && w.canStart() {
+			p.work.Go(p.beginStart(w.template).run)
+		}
+	}
+	for _, t := range p.standbyDemand() {
+		wanted[t]++
+		if t.canStart() && t.starting+t.standingBy() < wanted[t] {
 			p.work.Go(p.beginStart(t).run)
 		}
 	}
@@ -79,23 +91,20 @@ func (p *Pool) hasEpisodes() bool {
 	return false
 }
 
-// demand has a template for each VM that is wanted, the most urgent first.
-func (p *Pool) demand() (wanted []*template) {
-	for _, w := range p.waiters {
-		wanted = append(wanted, w.template)
-	}
+// standbyDemand has a template for each VM that should stand by, the most urgent first.
+func (p *Pool) standbyDemand() []*template {
 	if p.phase != Serving {
-		return wanted
+		return nil
 	}
 	affordable := len(p.standby) + int(max(p.memory.Room(), 0)/p.typicalBytes)
 	spare := min(p.config.Size, p.freeSlots(), affordable)
 	switch {
 	case p.only != nil && !p.only.backingOff:
-		return append(wanted, slices.Repeat([]*template{p.only}, spare)...)
-	case p.only != nil || len(wanted) > 0 || len(p.standby)+p.restoring >= spare:
-		return wanted // a guess at the next package must not hold up a session that has come
+		return slices.Repeat([]*template{p.only}, spare)
+	case p.only != nil || len(p.waiters) > 0 || len(p.standby)+p.restoring >= spare:
+		return nil // a guess at the next package must not hold up a session that has come
 	}
-	wanted = slices.DeleteFunc(slices.Clone(p.recent), func(t *template) bool { return !t.warm || t.backingOff })
+	wanted := slices.DeleteFunc(slices.Clone(p.recent), func(t *template) bool { return !t.warm || t.backingOff })
 	return wanted[:min(spare, len(wanted))]
 }
 
@@ -108,12 +117,12 @@ func (t *template) standingBy() (count int) {
 	return count
 }
 
-// Take returns a running VM that nobody has used.
-func (t *template) Take(ctx context.Context) (*instance.Instance, error) {
+// Take implements [session.Scheduler].
+func (t *template) Take(ctx context.Context, fits func(*instance.Instance) bool) (*instance.Instance, error) {
 	began := time.Now()
 	t.noteDemand()
 	for failed := false; ; {
-		d := t.await(ctx)
+		d := t.await(ctx, fits)
 		// One start can fail by chance, and that should not cost a trainer its episode.
 		if d.err != nil && !failed && !d.final && ctx.Err() == nil && t.life.Err() == nil {
 			failed = true
@@ -122,7 +131,7 @@ func (t *template) Take(ctx context.Context) (*instance.Instance, error) {
 			return nil, d.err
 		}
 		// A VM that died while it stood by is no concern of the session's.
-		if err := d.vm.Wake(ctx); err != nil {
+		if err := wakeUnlessHolding(ctx, d.vm); err != nil {
 			d.vm.Destroy()
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)
@@ -147,8 +156,8 @@ func (t *template) noteDemand() {
 	}
 }
 
-func (t *template) await(ctx context.Context) delivery {
-	w := &waiter{t, make(chan delivery, 1)}
+func (t *template) await(ctx context.Context, fits func(*instance.Instance) bool) delivery {
+	w := &waiter{t, fits, make(chan delivery, 1)}
 	t.mu.Lock()
 	t.waiters = append(t.waiters, w)
 	t.balance()

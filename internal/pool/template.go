@@ -40,6 +40,9 @@ type template struct {
 	// users are its sessions that have not been closed, and vms its VMs, those that are starting too.
 	users         map[*session.Session]bool
 	vms, starting int
+	// resetting counts those of the starting VMs that are being reset ahead.
+	resetting     int
+	firstRequests firstRequests
 	shared        *session.Session
 	prepareShared *sync.Once
 

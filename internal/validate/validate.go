@@ -85,7 +85,7 @@ type trial struct {
 }
 
 // checkNames are the checks that every server's result has, in order.
-var checkNames = []string{"build", "boot", "routes", "episode", "observations", "rewards", "snapshot", "seed", "variety", "memory"}
+var checkNames = []string{"build", "boot", "routes", "episode", "observations", "rewards", "snapshot", "seed", "variety", "memory", "ahead"}
 
 func judge(ctx context.Context, target string, options Options) []report.Target {
 	began := time.Now()

@@ -130,9 +130,16 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 		return v.checkSnapshot(ctx, server, clone, cloneErr)
 	})
 	v.check("seed", func() report.Check { return v.checkSeed(ctx, server, v.restored) })
-	if release(); cloned {
-		v.check("variety", func() report.Check { return v.checkFreshVMs(ctx) })
+	release()
+	if !cloned {
+		return
 	}
+	var variety report.Check
+	v.check("variety", func() report.Check {
+		variety = v.checkFreshVMs(ctx)
+		return variety
+	})
+	v.check("ahead", func() report.Check { return v.checkAhead(ctx, variety.Status == report.Warn && variety.Remedy != seeOutput) })
 }
 
 func (v *vmTrial) prepare(ctx context.Context) (err error) {

@@ -30,3 +30,6 @@ func (v *VM) SetEgress(policy network.Policy) error {
 	v.egress = &policy
 	return v.relay(policy)
 }
+
+// EgressAttempts rises whenever the guest looks up a name or connects out.
+func (v *VM) EgressAttempts() int64 { return v.namespace.EgressAttempts() }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -52,6 +53,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 		defer closeEnvironment()
 	}
 
+	var wasReset time.Time
 	for {
 		var message struct {
 			Type, Method string
@@ -77,6 +79,10 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 			send("state", observe())
 		case "reset":
 			resets.Add(1)
+			wasReset = time.Now()
+			if name := os.Getenv("RESET_LOOKS_UP"); name != "" {
+				_, _ = net.LookupHost(name)
+			}
 			send("observation", object{"observation": observe(), "done": false})
 		case "step":
 			if message.Data.Raise {
@@ -84,7 +90,11 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 				send("error", object{"code": "EXECUTION_ERROR", "message": "it was asked to"})
 				continue
 			}
-			send("observation", object{"observation": step(message.Data), "reward": 1, "done": message.Data.Done})
+			reward := 1
+			if limit, err := time.ParseDuration(os.Getenv("TIME_LIMIT")); err == nil && time.Since(wasReset) > limit {
+				reward = 0
+			}
+			send("observation", object{"observation": step(message.Data), "reward": reward, "done": message.Data.Done})
 		case "":
 			_ = wsjson.Write(r.Context(), conn, object{"jsonrpc": "2.0", "result": step(action{})})
 		default:

@@ -140,7 +140,7 @@ func (c *Catalogue) add(ctx context.Context, target, name string) error {
 }
 
 func (c *Catalogue) setHost(engine vmm.VMM) {
-	c.info = machine.Info{VMM: engine.Name(), Emulated: engine.Emulated(), Cold: c.options.Cold, WarmWithReset: c.options.WarmEvery, Patience: launch.Patience(engine)}
+	c.info = machine.Info{VMM: engine.Name(), Emulated: engine.Emulated(), Cold: c.options.Cold, WarmWithReset: c.options.WarmEvery, ResetAhead: c.options.ResetAhead, Patience: launch.Patience(engine)}
 }
 
 func (c *Catalogue) newSource(request launch.Request, options launch.Options, pkg *bundle.Bundle) *source {

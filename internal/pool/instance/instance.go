@@ -36,8 +36,8 @@ type Instance struct {
 	crash         atomic.Pointer[error]
 	lastException atomic.Pointer[string]
 	exceptions    atomic.Int64
-	// paused is used by the scheduler alone, before a session has the VM.
-	paused bool
+	// paused says that it stands by, and requested that it has had its first request.
+	paused, requested atomic.Bool
 
 	mu          sync.Mutex
 	lowPriority bool
@@ -58,6 +58,9 @@ func (i *Instance) SetOwner(session string) { i.owner.Store(&session) }
 
 // Owned reports that a session has had the VM.
 func (i *Instance) Owned() bool { return i.owner.Load() != nil }
+
+// MarkRequested reports whether this is the VM's first request.
+func (i *Instance) MarkRequested() (first bool) { return !i.requested.Swap(true) }
 
 func (i *Instance) label() string {
 	if owner := i.owner.Load(); owner != nil {
@@ -101,6 +104,9 @@ func (i *Instance) closeEnvironment() {
 	defer cancel()
 	ctx, cancel = context.WithTimeout(ctx, upstream.CloseGrace)
 	defer cancel()
+	if i.Wake(ctx) != nil { // it still stands by if nobody took the reset that it held
+		return
+	}
 	i.Server.CloseEnvironment(ctx)
 	i.Machine.Flush(ctx)
 }
@@ -160,16 +166,15 @@ func (i *Instance) runEmptyCommand(ctx context.Context) {
 
 // StandBy has the VM wait for an episode.
 func (i *Instance) StandBy(ctx context.Context) error {
-	i.paused = true
+	i.paused.Store(true)
 	return panics.Catch(i.log(), func() error { return i.Machine.StandBy(ctx) })
 }
 
 // Wake returns once the VM runs, whether or not it stood by.
 func (i *Instance) Wake(ctx context.Context) error {
-	if !i.paused {
+	if !i.paused.Swap(false) {
 		return context.Cause(i.Machine.Life())
 	}
-	i.paused = false
 	return panics.Catch(i.log(), func() error { return i.Machine.Wake(ctx) })
 }
 

@@ -132,7 +132,9 @@ type Info struct {
 	Cold bool
 	// WarmWithReset says that each is to be reset once before it stands by.
 	WarmWithReset bool
-	GuestBytes    int64
+	// ResetAhead says that each runs its session's likely first reset while it stands by.
+	ResetAhead bool
+	GuestBytes int64
 	// Patience is how long a warm-up request may take.
 	Patience time.Duration
 }

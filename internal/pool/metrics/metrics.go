@@ -25,7 +25,7 @@ const (
 
 // Metrics are those of one pool, with those of the process.
 type Metrics struct {
-	Started                      *prometheus.CounterVec
+	Started, ResetsAhead         *prometheus.CounterVec
 	Expired, Unreset             prometheus.Counter
 	TimeToVM, Reset, Step, Pause prometheus.Histogram
 
@@ -49,6 +49,7 @@ func New() *Metrics {
 	m.Pause = histogram("fork_pause_seconds", "Time that a VM was paused for a fork or a checkpoint.")
 
 	m.Started = m.factory.NewCounterVec(prometheus.CounterOpts{Name: "sessions_total", Help: "Sessions that were given a slot."}, []string{"kind"})
+	m.ResetsAhead = m.factory.NewCounterVec(prometheus.CounterOpts{Name: "resets_ahead_total", Help: "Resets that ran ahead: used, missed by a session that asked for something else, or dropped as no longer likely."}, []string{"outcome"})
 	m.failures = m.factory.NewCounterVec(prometheus.CounterOpts{Name: "failures_total", Help: "Refused sessions and lost episodes."}, []string{"cause"})
 	m.Expired = m.factory.NewCounter(prometheus.CounterOpts{Name: "expired_sessions_total", Help: "Sessions ended for being idle."})
 	m.Unreset = m.factory.NewCounter(prometheus.CounterOpts{Name: "unreset_steps_total", Help: "Steps in sessions that were never reset."})

@@ -43,7 +43,12 @@ func (s *Session) Attach(ctx context.Context, h upstream.Handshake) (*Attachment
 	a := &Attachment{session: s, handshake: h, replies: make(chan socket.Message, 1), release: s.hold()}
 	a.life, a.end = context.WithCancelCause(s.life)
 	s.replaceClient(nil) // first, as the other may have the session lock
-	err := s.withLock(ctx, urgent, func(ctx context.Context) error {
+	err := s.withLockAndAnyVM(ctx, urgent, func(ctx context.Context) error {
+		if !h.Ordinary() {
+			if err := s.fitVM(ctx, upstream.NoReset); err != nil {
+				return err
+			}
+		}
 		s.replaceClient(a)
 		// A session that is lost still takes a socket, since a reset will repair it.
 		vm, err := s.live()
@@ -141,26 +146,33 @@ func (a *Attachment) Send(m socket.Message) {
 
 func (a *Attachment) forward(parsed openenv.Request, m socket.Message) (written <-chan struct{}, err error) {
 	s, onWS, u := a.session, a.handshake.URL.Path == openenv.PathWS, inTurn
-	isReset := onWS && parsed.Type == "reset"
+	isReset, reset := onWS && parsed.Type == "reset", upstream.NoReset
 	if isReset {
-		u = s.resetUrgency()
+		u, reset = s.resetUrgency(), upstream.ParseReset(m.Data)
 	}
-	err = s.withLock(a.life, u, func(ctx context.Context) (err error) {
+	err = s.withLockAndAnyVM(a.life, u, func(ctx context.Context) (err error) {
 		switch {
 		case a.life.Err() != nil:
 			err = context.Cause(a.life)
 		case isReset:
-			err = s.beforeReset(ctx)
+			err = s.beforeReset(ctx, reset)
 		case onWS && parsed.Type == "step":
 			err = a.beforeStep(parsed)
+		}
+		if err == nil {
+			err = s.fitVM(ctx, reset)
 		}
 		if err != nil {
 			return err
 		}
 		vm, err := s.live()
-		if err == nil {
-			written, err = a.sendTo(vm, parsed, m)
+		if err != nil {
+			return err
 		}
+		if vm.Server.Held() != upstream.NoReset {
+			defer s.wakeAfterReply(vm)
+		}
+		written, err = a.sendTo(vm, parsed, m)
 		return err
 	})
 	return written, err

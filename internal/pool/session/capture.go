@@ -89,6 +89,7 @@ func (s *Session) restore(ctx context.Context, dir string, reseed bool) error {
 	if err != nil {
 		return err
 	}
+	vm.MarkRequested() // in its parent
 	vm.Server.Resume(saved.Saved)
 	s.count(func(e *episode) { *e = saved.Episode })
 	return s.install(vm)

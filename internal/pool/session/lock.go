@@ -4,6 +4,8 @@ package session
 
 import (
 	"context"
+
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
 )
 
 // lock is the session lock. It is held to send a request, to connect to the VM,
@@ -39,8 +41,18 @@ func (l lock) acquire(ctx context.Context, u urgency) error {
 
 func (l lock) release() { <-l.held }
 
-// withLock calls f under the session lock, with a context that also ends with the session.
+// withLock calls f under the session lock, with a context that also ends with the session. f meets no VM that was reset ahead.
 func (s *Session) withLock(ctx context.Context, u urgency, f func(context.Context) error) error {
+	return s.withLockAndAnyVM(ctx, u, func(ctx context.Context) error {
+		if err := s.fitVM(ctx, upstream.NoReset); err != nil {
+			return err
+		}
+		return f(ctx)
+	})
+}
+
+// withLockAndAnyVM leaves it to f to call fitVM.
+func (s *Session) withLockAndAnyVM(ctx context.Context, u urgency, f func(context.Context) error) error {
 	ctx, cancel := s.whileOpen(ctx)
 	defer cancel()
 	// Others can learn a session's id before it has a VM.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/openenv"
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
 )
 
 // resetGrace is how long a reset that brings a new VM waits for replies that a client still expects from the old one.
@@ -17,7 +18,7 @@ const resetGrace = 10 * time.Second
 func (s *Session) resetUrgency() urgency { return urgency(s.config.FreshOnReset) }
 
 // beforeReset counts a reset, and moves to a new VM if this one will not do for it. The caller has the session lock.
-func (s *Session) beforeReset(ctx context.Context) error {
+func (s *Session) beforeReset(ctx context.Context, reset upstream.Reset) error {
 	if _, err := s.live(); err != nil || s.config.FreshOnReset && s.history().Resets > 0 {
 		// In a drain the old VM's episode is over, so this is the place to stop.
 		if s.config.Scheduler.Draining() {
@@ -26,7 +27,7 @@ func (s *Session) beforeReset(ctx context.Context) error {
 		if err := s.abandonRequests(ctx); err != nil {
 			return err
 		}
-		if err := s.replaceVM(ctx); err != nil {
+		if err := s.replaceVM(ctx, reset); err != nil {
 			return err
 		}
 	}
@@ -58,9 +59,13 @@ func (s *Session) abandonRequests(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// replaceVM gives the session a fresh VM, connected as the last one was. The caller has the session lock.
-func (s *Session) replaceVM(ctx context.Context) error {
-	vm, err := s.config.Scheduler.Take(ctx)
+// replaceVM gives the session a fresh VM that fits its next request, connected as the last one was. The caller has the session lock.
+func (s *Session) replaceVM(ctx context.Context, next upstream.Reset) error {
+	// Only an ordinary socket is joined to the one that a reset ran ahead on.
+	if client, last := s.attached(), s.LastVM(); client == nil || !client.handshake.Ordinary() || last != nil && last.Server.ToolsID() != "" {
+		next = upstream.NoReset
+	}
+	vm, err := s.config.Scheduler.Take(ctx, func(vm *instance.Instance) bool { return vm.Server.Fits(next) })
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/metrics"
 	"github.com/openenvvm/openenvvm/internal/pool/panics"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
 )
 
 // Kind is how a session was made, which decides what ends it.
@@ -36,8 +37,10 @@ type Scheduler interface {
 	Release(*Session)
 	// Reserve returns so many new sessions that have slots, or none.
 	Reserve(count int) ([]*Session, error)
-	// Take returns a running VM that nobody has used.
-	Take(context.Context) (*instance.Instance, error)
+	// Take returns a VM that nobody has used, and that fits if that is not nil. It runs, unless it holds the reply to a reset.
+	Take(ctx context.Context, fits func(*instance.Instance) bool) (*instance.Instance, error)
+	// NoteFirstRequest tells what a VM was first asked, which decides how later ones are reset ahead.
+	NoteFirstRequest(upstream.Reset)
 	// Charge sets memory aside for clones that each copy so many bytes, and Clone starts one.
 	Charge(count int, each int64) (release func(), err error)
 	Clone(ctx context.Context, dir string, reseed bool) (*instance.Instance, error)
@@ -105,7 +108,7 @@ func (s *Session) Start(ctx context.Context) error {
 		if err := s.config.Scheduler.Admit(ctx, s); err != nil {
 			return err
 		}
-		vm, err := s.config.Scheduler.Take(ctx)
+		vm, err := s.config.Scheduler.Take(ctx, nil)
 		if err != nil {
 			return err
 		}

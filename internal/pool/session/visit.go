@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
 )
 
 // Purpose is what an HTTP request does to an episode.
@@ -47,11 +48,11 @@ func (s *Session) Visit(ctx context.Context, purpose Purpose) (visit *Visit, err
 		vm, err := s.live()
 		switch {
 		case s.Kind == Shared && isLost(err):
-			if err = s.replaceVM(locked); err == nil {
+			if err = s.replaceVM(locked, upstream.NoReset); err == nil {
 				vm, err = s.live()
 			}
 		case s.Kind != Shared && purpose == Reset:
-			if err = s.beforeReset(locked); err == nil {
+			if err = s.beforeReset(locked, upstream.NoReset); err == nil {
 				vm, err = s.live()
 			}
 		case purpose == Step && err == nil:

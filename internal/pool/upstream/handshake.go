@@ -25,8 +25,8 @@ var ordinaryHeaders = []string{
 	"Sec-Websocket-Extensions", "Sec-Websocket-Key", "Sec-Websocket-Version", "X-Real-Ip", "X-Request-Id",
 }
 
-// ordinary reports whether a socket that was opened ahead can stand for this one.
-func (h Handshake) ordinary() bool {
+// Ordinary reports whether a socket that was opened ahead can stand for this one.
+func (h Handshake) Ordinary() bool {
 	for name := range h.Header {
 		if !slices.Contains(ordinaryHeaders, name) && !strings.HasPrefix(name, "X-Forwarded-") {
 			return false
@@ -41,9 +41,9 @@ func (s *Server) Connect(ctx context.Context, h Handshake, client Listener) (dis
 	old, toolsID := s.current()
 	state := old.state()
 	if !state.claimed {
-		s.habits.spareUnwanted.Store(!h.ordinary() || toolsID != "")
+		s.habits.spareUnwanted.Store(!h.Ordinary() || toolsID != "")
 	}
-	if state.open && old.path == h.URL.Path && (state.claimed || h.ordinary()) && old.listen(client) {
+	if state.open && old.path == h.URL.Path && (state.claimed || h.Ordinary()) && old.listen(client) {
 		return false, nil
 	}
 	s.closeLink(ctx)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -46,6 +47,7 @@ type Server struct {
 	log     logrus.FieldLogger
 	life    context.Context
 	end     context.CancelCauseFunc
+	held    atomic.Pointer[heldReset]
 
 	mu   sync.Mutex
 	link *link
@@ -80,10 +82,16 @@ func (s *Server) swapLink(next *link) (previous *link) {
 }
 
 // Send passes a request over the socket without blocking. The channel is closed once it has been written.
+// A reply that is held is delivered before it returns.
 func (s *Server) Send(r Request) (written <-chan struct{}, err error) {
 	l, _ := s.current()
 	if l == nil {
 		return nil, errClosedByPool
+	}
+	if s.replay(r) {
+		done := make(chan struct{})
+		close(done)
+		return done, nil
 	}
 	return l.send(r), nil
 }

@@ -42,6 +42,9 @@ type Observation struct {
 	Tag     string
 }
 
+// Observe looks at the episode without playing it.
+func (m *Machine) Observe() Observation { return m.observe("") }
+
 func (m *Machine) observe(tag string) (seen Observation) {
 	m.locked(func() { seen = Observation{m.State, m.pid, tag} })
 	return seen

@@ -33,8 +33,8 @@ const (
 // Source implements [machine.Source], and a [machine.Catalogue] that has it as the default. Its fields are set before it is used.
 type Source struct {
 	// Memory and Disk are the host's bytes, of which the machines take their share.
-	Memory, Disk int64
-	Cold         bool
+	Memory, Disk     int64
+	Cold, ResetAhead bool
 	// Packages, if not nil, are the catalogue's in place of the default, each with its version. One whose
 	// name starts with "task" has no server, and "broken" starts no machine. [Source.SetPackage] changes them later.
 	Packages map[string]int
@@ -118,7 +118,7 @@ func (s *Source) start(ctx context.Context, operation string, from saved, output
 
 // Info implements [machine.Source].
 func (s *Source) Info() machine.Info {
-	return machine.Info{Request: launch.Request{Package: "fake"}, Shell: []string{"sh", "-c"}, Environment: "fake", VMM: "fake", Cold: s.Cold, GuestBytes: 128 << 20, Patience: time.Minute}
+	return machine.Info{Request: launch.Request{Package: "fake"}, Shell: []string{"sh", "-c"}, Environment: "fake", VMM: "fake", Cold: s.Cold, ResetAhead: s.ResetAhead, GuestBytes: 128 << 20, Patience: time.Minute}
 }
 
 // First implements [machine.Source].
