@@ -50,9 +50,15 @@ func (p *Pool) Draining() bool { return p.Phase() == Draining }
 
 // Sessions returns the sessions that have a slot, oldest first.
 func (p *Pool) Sessions() []*session.Session {
+	sessions := p.unsortedSessions()
+	slices.SortFunc(sessions, func(a, b *session.Session) int { return a.Created.Compare(b.Created) })
+	return sessions
+}
+
+func (p *Pool) unsortedSessions() []*session.Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.SortedFunc(maps.Values(p.sessions), func(a, b *session.Session) int { return a.Created.Compare(b.Created) })
+	return slices.Collect(maps.Values(p.sessions))
 }
 
 func (p *Pool) addGauges() {

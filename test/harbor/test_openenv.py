@@ -10,16 +10,16 @@ import pytest
 
 
 class ScriptedModel(BaseHTTPRequestHandler):
-    """Answers as Terminus expects: it types one command, and waits until the screen shows its output."""
+    """Answers as Terminus expects: it types one command until the screen shows its output."""
 
     def do_GET(self):
         self.answer({"object": "list", "data": [{"id": "scripted"}]})
 
     def do_POST(self):
         messages = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"]
-        is_first = not any(message["role"] == "assistant" for message in messages)
         is_done = any("/dev/pts/" in str(message["content"]) for message in messages)
-        commands = [{"keystrokes": "tty | tee /tmp/terminal\n" if is_first else "", "duration": 2}]
+        # Keys that are typed while Terminus's recorder starts are lost, and under emulation that takes seconds.
+        commands = [] if is_done else [{"keystrokes": "tty | tee /tmp/terminal\n", "duration": 2}]
         text = json.dumps({"analysis": "", "plan": "", "commands": commands, "task_complete": is_done})
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
