@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-grpo test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-grpo test-docs test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -47,6 +47,9 @@ test-engines:
 
 test-programs:
 	@scripts/with-testbed scripts/go-test-as-root ./test -run 'Chromium|Torch' -programs -slowdown 4 $(ARGS)
+
+test-docs:
+	@scripts/with-testbed scripts/test-docs $(ARGS)
 
 test-adapters:
 	@scripts/with-testbed scripts/test-adapters $(ARGS)

@@ -22,6 +22,9 @@ import (
 
 var benchTrials = flag.Int("trials", 64, "how many trials BenchmarkHarbor runs on each backend")
 
+// noCallsHome keeps Harbor and the libraries beside it off the internet.
+var noCallsHome = []string{"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_OFFLINE_MODE=true", "HF_HUB_OFFLINE=1", "GRADIO_ANALYTICS_ENABLED=False"}
+
 // inVenv runs the Python of one of the virtual environments that scripts/lib/harbor.sh makes, in the folder harbor.
 func inVenv(t testing.TB, name string, args ...string) *exec.Cmd {
 	interpreter := filepath.Join(os.Getenv("OPENENVVM_DEV_DIR"), name, "bin", "python")
@@ -33,9 +36,8 @@ func inVenv(t testing.TB, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(boundedBy(t, 4*startPatience()), interpreter, args...)
 	cmd.Dir = "harbor"
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+library, "PYTHONDONTWRITEBYTECODE=1", "XDG_CACHE_HOME="+filepath.Join(*workDir, "user cache"),
-		"OPENENVVM_BINARY="+binary, "OPENENVVM_ARGS=--vmm "+*vmm, "OPENENVVM_CONVERT_ARGS="+strings.Join(convertArgs("", "")[4:], " "),
-		// These all call home otherwise.
-		"HARBOR_TELEMETRY=0", "LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_OFFLINE_MODE=true", "HF_HUB_OFFLINE=1", "GRADIO_ANALYTICS_ENABLED=False")
+		"OPENENVVM_BINARY="+binary, "OPENENVVM_ARGS=--vmm "+*vmm, "OPENENVVM_CONVERT_ARGS="+strings.Join(convertArgs("", "")[4:], " "))
+	cmd.Env = append(cmd.Env, noCallsHome...)
 	return cmd
 }
 
