@@ -27,7 +27,11 @@ def test_the_examples_earn_their_rewards_and_only_a_separate_verifier_catches_th
 
     expected = {task.name: 1 for task in tasks.iterdir()} | {"cheat-separate": 0}
     assert len(expected) >= 10
-    assert jobs.run(tasks, tmp_path / "jobs") == expected
+    # A task that is refused does not hold up the others.
+    write_task(tasks / "sidecar", files={"environment/docker-compose.yaml": "services: {main: {}, db: {}}"})
+    outcomes = jobs.run(tasks, tmp_path / "jobs")
+    assert "services beside main (db)" in outcomes.pop("sidecar")
+    assert outcomes == expected
 
 
 def test_a_docker_image_needs_no_engine(tmp_path):

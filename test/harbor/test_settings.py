@@ -5,13 +5,10 @@ from jobs import SMALL, write_task
 
 from openenvvm.harbor import MicroVMEnvironment, _compose, _options, _versions
 
-COMPOSE = "environment/docker-compose.yaml"
-
 
 @pytest.mark.parametrize(
     ("config", "files", "settings", "named"),
     [
-        (SMALL, {COMPOSE: "services: {main: {}, db: {}}"}, {}, r"beside main \(db\)"),
         (SMALL + "gpus = 1", {}, {}, "GPU"),
         (SMALL + "os = 'windows'", {"tests/test.bat": ""}, {}, "Windows"),
         (SMALL + "network_mode = 'allowlist'\nallowed_hosts = ['2001:db8::1']", {}, {}, "IPv6"),

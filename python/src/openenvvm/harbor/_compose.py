@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
+from harbor.environments.base import ServiceOperationsUnsupportedError
 
 REFERENCE = re.compile(r"\$(?:\$|(?P<bare>\w+)|\{(?P<name>\w+)(?:(?P<operator>:?[-?])(?P<text>[^}]*))?\})")
 
@@ -21,7 +22,7 @@ def read(path: Path, host: Mapping[str, str]) -> Service:
         return Service()
     services = (yaml.safe_load(path.read_bytes()) or {}).get("services") or {}
     if others := sorted(services.keys() - {"main"}):
-        raise ValueError(
+        raise ServiceOperationsUnsupportedError(
             f"{path} has services beside main ({', '.join(others)}), and a microVM runs only one. "
             "Start them from main's ENTRYPOINT, or use Docker for this task."
         )

@@ -53,6 +53,7 @@ class MicroVMEnvironment(BaseEnvironment):
         self._options = _options.parse(kwargs)
         self._session: Session | None = None
         self._lease = contextlib.ExitStack()
+        self._service = _compose.Service()
         # TRL passes no policy, and Harbor's default is the public internet.
         network_policy = network_policy or task_env_config.resolve_baseline()
         super().__init__(task_env_config=task_env_config, network_policy=network_policy, **kwargs)
@@ -93,7 +94,6 @@ class MicroVMEnvironment(BaseEnvironment):
 
     def _validate_definition(self) -> None:
         require_agent_environment_definition(self.environment_dir, docker_image=self.task_env_config.docker_image)
-        self._service = _compose.read(self.environment_dir / COMPOSE_FILE_NAME, {**os.environ, **self._startup_env()})
         if self._host_mounts:
             raise ValueError(
                 """a microVM takes no mounts; share a folder read-only with --ek 'args=["-v", "SRC:DST"]'"""
@@ -104,6 +104,8 @@ class MicroVMEnvironment(BaseEnvironment):
     async def start(self, force_build: bool) -> None:
         await self.stop(delete=True)
         self._raise_if_lost()
+        # A refusal here fails one trial, whereas one in the constructor would end the whole job.
+        self._service = _compose.read(self.environment_dir / COMPOSE_FILE_NAME, {**os.environ, **self._startup_env()})
         patience = time.monotonic() + self.task_env_config.build_timeout_sec
         while self._session is None:
             try:
