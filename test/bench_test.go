@@ -37,7 +37,8 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 		"start: the package's kernel to init", "time_to_vm: pool", "step: VM", "step: gateway", "episodes: pool", "memory: VM", "host_cpu: pool",
 		"first_reset: standby VM, reset ahead", "episodes: pool, reset ahead",
 	}
-	if args = append(args, pkg.path(t), "--egress", "none"); *prepared {
+	args = append(args, pkg.path(t), "--egress", "none")
+	if *prepared {
 		args = append(args, "--skip", "docker")
 	} else {
 		rows = append(rows, "first_reset: docker run", "first_reset: running container", "start: container start", "step: container", "episodes: container", "memory: container")
@@ -75,7 +76,8 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	if len(drawing.Dots) != dots {
 		t.Errorf("the chart has %d rows", len(drawing.Dots))
 	}
-	if wantPhrases(t, report.Text(), "cold VM / restored run"); len(live) > 1 {
+	wantPhrases(t, report.Text(), "cold VM / restored run")
+	if len(live) > 1 {
 		wantPhrases(t, report.Text(), "time to a VM: 3 live / 1 live")
 	}
 }

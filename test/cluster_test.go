@@ -155,7 +155,8 @@ func TestCluster(t *testing.T) {
 
 	tool(t, "kubectl", "rollout", "restart", deployment)
 	rolledOut()
-	if episodes, failures = load.round(t, clients); len(failures) > 0 || slices.ContainsFunc(pods(t), func(p pod) bool { return slices.Contains(first, p) }) {
+	episodes, failures = load.round(t, clients)
+	if len(failures) > 0 || slices.ContainsFunc(pods(t), func(p pod) bool { return slices.Contains(first, p) }) {
 		t.Fatalf("the rolling update lost episodes, or kept a pod: %+v", failures)
 	}
 	t.Logf("a rolling update lost none of %d episodes", len(episodes))

@@ -119,7 +119,8 @@ func TestConvertKeepsTheSnapshotValid(t *testing.T) {
 	again := filepath.Join(t.TempDir(), "again.microvm")
 	openenvvm(t, convertArgs(source, again, "--memory", "192")...).succeeds()
 	p := vmCommand(t, "run", again).start()
-	if p.url(); strings.Contains(p.output(), booting) {
+	p.url()
+	if strings.Contains(p.output(), booting) {
 		t.Error("an unchanged environment needed a new snapshot")
 	}
 }
@@ -229,7 +230,8 @@ RUN rm /odd/gone && touch -d @1000000000 /odd /usr/bin/setfattr && python -c 'im
 	wantPhrases(t, debugfs(t, pkg, "stat /odd/twin"), "Links: 2")
 	wantPhrases(t, debugfs(t, pkg, "stat /odd"), "mtime: 0x3b9aca00")
 	listing := debugfs(t, pkg, "ls /odd") + debugfs(t, pkg, "ls /run")
-	if wantPhrases(t, listing, "pipe"); strings.Contains(output, "warning: The image has /") || regexp.MustCompile("gone|openenvvm|__pycache__").MatchString(listing) {
+	wantPhrases(t, listing, "pipe")
+	if strings.Contains(output, "warning: The image has /") || regexp.MustCompile("gone|openenvvm|__pycache__").MatchString(listing) {
 		t.Errorf("the disk has %s, after %s", listing, output)
 	}
 	_, output = converted(t, source, nil, "--no-bytecode")

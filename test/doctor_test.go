@@ -29,7 +29,8 @@ func examined(t *testing.T, p *process) (byName map[string]finding, status int) 
 	check(t, json.Unmarshal(stdout.Bytes(), &findings))
 	byName = map[string]finding{}
 	for _, f := range findings {
-		if byName[f.Name] = f; (f.Status == "warn" || f.Status == "fail") == (f.Remedy == "") {
+		byName[f.Name] = f
+		if (f.Status == "warn" || f.Status == "fail") == (f.Remedy == "") {
 			t.Errorf("a fault needs a remedy, and nothing else does: %+v", f)
 		}
 	}

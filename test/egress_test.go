@@ -86,7 +86,8 @@ const sealedVariable = "OPENENVVM_TEST_SEALED"
 // sealed runs the test again in network and mount namespaces of its own, and
 // reports whether this is that run.
 func sealed(t *testing.T) bool {
-	if needVMM(t); os.Getenv(sealedVariable) != "" {
+	needVMM(t)
+	if os.Getenv(sealedVariable) != "" {
 		return true
 	}
 	cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v", "-prepared", "-dir", *workDir, "-vmm", *vmm, "-slowdown", fmt.Sprint(*slowdown))

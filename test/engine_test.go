@@ -59,7 +59,8 @@ func newSquatter(t *testing.T) *squatter {
 			s.mu.Lock()
 			s.asked = append(s.asked, r.URL.Path)
 			s.mu.Unlock()
-			if r.URL.Path = "/v2/planted/manifests/latest"; strings.HasPrefix(match[2], "sha256:") {
+			r.URL.Path = "/v2/planted/manifests/latest"
+			if strings.HasPrefix(match[2], "sha256:") {
 				r.URL.Path = "/v2/planted/" + match[1] + "/" + match[2]
 			}
 		}

@@ -153,7 +153,8 @@ func TestALayerStaysInItsImageAndWithinMemory(t *testing.T) {
 			_, _ = io.WriteString(out, "x")
 		}
 	})
-	if wantFile(t, pkg, outside+"/climbed", "x"); p.wait() != 0 || len(names(t, outside)) > 0 {
+	wantFile(t, pkg, outside+"/climbed", "x")
+	if p.wait() != 0 || len(names(t, outside)) > 0 {
 		t.Errorf("the host has %v", names(t, outside))
 	}
 

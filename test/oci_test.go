@@ -67,7 +67,8 @@ func TestPackagesGoThroughARegistry(t *testing.T) {
 	byDigest := pushed.await(`(?m)^` + host + `/envs/probe@sha256:\w{64}$`)[0]
 	kernel, err := os.Stat(pkg + "/vmlinux")
 	check(t, err)
-	if wantPhrases(t, pushed.output(), "Pushing rootfs.ext4"); f.uploaded.Swap(0) > kernel.Size() {
+	wantPhrases(t, pushed.output(), "Pushing rootfs.ext4")
+	if f.uploaded.Swap(0) > kernel.Size() {
 		t.Error("the blobs were not compressed")
 	}
 
@@ -104,7 +105,8 @@ func TestPackagesGoThroughARegistry(t *testing.T) {
 	command("validate", "oci:"+ref, "--cold").start().await(`pass +episode`)
 
 	image, _, imageConfig := privateImage(t)
-	if o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "convert registry:"); strings.Contains(pushed.output(), "secret") {
+	o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "convert registry:")
+	if strings.Contains(pushed.output(), "secret") {
 		t.Error("the password was shown")
 	}
 }

@@ -81,7 +81,8 @@ func TestOperatingARun(t *testing.T) {
 		var stdout bytes.Buffer
 		piped := o.command("exec", "-i", "-u", "0", "-w", "/", id, "probe", "cat")
 		piped.cmd.Stdin, piped.cmd.Stdout = strings.NewReader(bytesOfEveryKind), &stdout
-		if piped.succeeds(); stdout.String() != bytesOfEveryKind {
+		piped.succeeds()
+		if stdout.String() != bytesOfEveryKind {
 			t.Errorf("a pipe got %d bytes of %d", stdout.Len(), len(bytesOfEveryKind))
 		}
 		if p := o.command("exec", "-t", id, "probe", "exit", "7").start(); p.wait() != 7 || !strings.HasPrefix(p.output(), "about to exit\r\n") {
@@ -131,7 +132,8 @@ func TestOperatingARun(t *testing.T) {
 		}
 	}
 	wantPhrases(t, run.output(), "probe got its stop signal")
-	if o.says("cache", "prune"); len(saysJSON[[]cacheEntry](o, "cache", "ls")) != 0 {
+	o.says("cache", "prune")
+	if len(saysJSON[[]cacheEntry](o, "cache", "ls")) != 0 {
 		t.Error("prune left entries")
 	}
 }
@@ -146,7 +148,8 @@ func TestFailedEpisodesAreKeptAndCanBeOpened(t *testing.T) {
 		s := p.connect()
 		s.reset()
 		s.step(`{"note":"evidence"}`)
-		if ids = append(ids, s.id); fault == "killed" {
+		ids = append(ids, s.id)
+		if fault == "killed" {
 			check(t, syscall.Kill(p.describe(s.id).PID, syscall.SIGKILL))
 			fault = `{}`
 		}
@@ -174,10 +177,12 @@ func TestFailedEpisodesAreKeptAndCanBeOpened(t *testing.T) {
 	}
 	wantPhrases(t, o.says("exec", ids[1], "probe", "exit", "0"), "about to exit")
 	o.command("exec", ids[3], "probe", "exit", "0").fails("only the output")
-	if o.says("cache", "prune"); len(saysJSON[[]psItem](o, "ps", "-a")) != 3 {
+	o.says("cache", "prune")
+	if len(saysJSON[[]psItem](o, "ps", "-a")) != 3 {
 		t.Error("a plain prune removed what cannot be made again")
 	}
-	if o.says("cache", "prune", "--all"); len(saysJSON[[]psItem](o, "ps", "-a")) != 0 {
+	o.says("cache", "prune", "--all")
+	if len(saysJSON[[]psItem](o, "ps", "-a")) != 0 {
 		t.Error("prune --all left failed episodes")
 	}
 }

@@ -211,7 +211,8 @@ func TestAPackageOfTheRustToolRunsUnchanged(t *testing.T) {
 			t.Error("the old package did not play")
 		}
 		// The tuned kernel needs no modules, and so can.
-		if wantPhrases(t, p.output(), "Serving old_env"); strings.Contains(p.output(), "default kernel is used") != (*kernel == "") {
+		wantPhrases(t, p.output(), "Serving old_env")
+		if strings.Contains(p.output(), "default kernel is used") != (*kernel == "") {
 			t.Error("the wrong kernel was used")
 		}
 	}

@@ -74,7 +74,8 @@ func TestAnyPeerTakesAnyRequest(t *testing.T) {
 		go http.Serve(stranger, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Store(true) })) //nolint:errcheck // it ends with the listener
 		port := stranger.Addr().(*net.TCPAddr).Port
 		forged := fmt.Sprintf("%s.7f000001%02x%02xaaaa", strings.Repeat("a", 26), port&0xff, port>>8)
-		if wantPhrases(t, wantStatus(t, http.StatusBadGateway, http.MethodGet, b.base+"/_vm/s/"+forged+"/state", ""), "has gone"); reached.Load() {
+		wantPhrases(t, wantStatus(t, http.StatusBadGateway, http.MethodGet, b.base+"/_vm/s/"+forged+"/state", ""), "has gone")
+		if reached.Load() {
 			t.Error("the request was passed on")
 		}
 	})

@@ -74,11 +74,13 @@ func TestPoolRoutes(t *testing.T) {
 		for _, s := range []socket{connect(t, p.base+"/mcp"), connect(t, p.base+"/mcp")} {
 			var r rpcReply
 			s.write(`{"jsonrpc":"2.0","method":"tools/call"}`)
-			if check(t, wsjson.Read(bounded(t), s.Conn, &r)); r.Result.Steps != 1 {
+			check(t, wsjson.Read(bounded(t), s.Conn, &r))
+			if r.Result.Steps != 1 {
 				t.Errorf("got %+v", r)
 			}
 			s.write(`{"jsonrpc":"2.0","id":"x","method":"openenv/session/create"}`)
-			if check(t, wsjson.Read(bounded(t), s.Conn, &r)); r.Result.SessionID != s.id {
+			check(t, wsjson.Read(bounded(t), s.Conn, &r))
+			if r.Result.SessionID != s.id {
 				t.Errorf("the socket of %s was given the id %q", s.id, r.Result.SessionID)
 			}
 		}
@@ -113,7 +115,8 @@ func TestPoolRoutes(t *testing.T) {
 		if seen := get[observation](t, p.base+"/state"); seen.Steps != 2 || p.connect().reset().Steps != 0 {
 			t.Errorf("the shared VM saw %+v", seen)
 		}
-		if p.await("share one VM"); strings.Count(p.output(), "share one VM") != 1 {
+		p.await("share one VM")
+		if strings.Count(p.output(), "share one VM") != 1 {
 			t.Error("the warning was repeated")
 		}
 	})

@@ -286,7 +286,7 @@ func TestPoolQueuesAndThenRefuses(t *testing.T) {
 			t.Errorf("the API gave %s, %v", response.Status, response.Header)
 		}
 		get[observation](t, p.base+"/state")
-		// Waiting for a VM to start is not waiting for a place, however long it takes.
+		// Waiting for a VM to start is not waiting for a slot, however long it takes.
 		p.delete(holder.ID)
 		p.connect().reset()
 	})
@@ -356,7 +356,8 @@ func TestPoolDrainsOnASignal(t *testing.T) {
 		s.reset()
 		vmms := p.children()
 		p.signal(syscall.SIGTERM)
-		switch p.await("Stopping"); ending {
+		p.await("Stopping")
+		switch ending {
 		case "the episode ends":
 			eventually(t, "the drain", func() bool { return p.status().Phase == "draining" })
 			wantStatus(t, http.StatusServiceUnavailable, http.MethodGet, p.base+"/health", "")

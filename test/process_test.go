@@ -153,7 +153,8 @@ func (p *process) awaitWithin(limit time.Duration, pattern string) (match []stri
 	within(p.t, limit, "the output "+pattern, func() bool {
 		select {
 		case <-p.exited:
-			if match = expression.FindStringSubmatch(p.output()); match == nil {
+			match = expression.FindStringSubmatch(p.output())
+			if match == nil {
 				p.t.Fatalf("openenvvm exited without printing %q", pattern)
 			}
 		default:
@@ -186,7 +187,8 @@ func (p *process) fails(phrases ...string) (status int) {
 
 func (p *process) hasFailed(phrases ...string) (status int) {
 	p.t.Helper()
-	if status = p.wait(); status <= 0 {
+	status = p.wait()
+	if status <= 0 {
 		p.t.Errorf("exit status %d, want a failure", status)
 	}
 	_, message, _ := strings.Cut(p.output(), "error: ")

@@ -61,7 +61,8 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 		t.Run(env.name, func(t *testing.T) {
 			t.Parallel()
 			if env != codingEnv {
-				if needTime(t); *outside || *prepared {
+				needTime(t)
+				if *outside || *prepared {
 					t.Skip("a real server takes many minutes to boot in the emulated KVM host")
 				}
 			}

@@ -243,7 +243,8 @@ func TestAContainerLeftByAKillIsRemoved(t *testing.T) {
 	within(t, startPatience(), "a container", func() bool { return containers() > 0 })
 	killed.signal(syscall.SIGKILL)
 	killed.wait()
-	if o.command("validate", probe.path(t), "--cold", "--against-docker").start().wait(); containers() != 0 {
+	o.command("validate", probe.path(t), "--cold", "--against-docker").start().wait()
+	if containers() != 0 {
 		t.Errorf("%d containers are left", containers())
 	}
 }

@@ -19,7 +19,8 @@ const noLimits = "VMMs run without cgroup limits"
 
 func needSystemd(t *testing.T) {
 	t.Helper()
-	if needVMM(t); !isThere("/run/systemd/system") || !isThere("/sys/fs/cgroup/cgroup.controllers") {
+	needVMM(t)
+	if !isThere("/run/systemd/system") || !isThere("/sys/fs/cgroup/cgroup.controllers") {
 		t.Skip(`needs systemd with cgroup v2, which "make test-kvm" boots where there is no KVM`)
 	}
 }

@@ -270,7 +270,8 @@ func TestAnyImageRunsWithNoServer(t *testing.T) {
 	if status := openenvvm(t, "exec", id, "probe", "exit", "3").start().wait(); status != 3 {
 		t.Errorf("exit status %d, want 3", status)
 	}
-	if run.signal(syscall.SIGINT); run.wait() != 0 {
+	run.signal(syscall.SIGINT)
+	if run.wait() != 0 {
 		t.Error("it did not stop in order")
 	}
 }

@@ -60,7 +60,8 @@ func (c *Container) AwaitServer(ctx context.Context, port uint16, timeout time.D
 	defer cancel()
 	for wasLocal := false; ; {
 		// One that has just exited is not found either.
-		if wasLocal = wasLocal || c.IsLocal(); wasLocal {
+		wasLocal = wasLocal || c.IsLocal()
+		if wasLocal {
 			if client := findServer(ctx, c, port); client != nil {
 				return client, nil
 			}

@@ -56,8 +56,8 @@ type subject struct {
 	launcher *launch.Launcher
 	profile  player.Profile
 	plan     player.Plan
-	// pool has no standby, and holds the live episodes. stocked has one VM standing by.
-	pool, stocked *served
+	// pool has no standby, and holds the live episodes. withStandby has one VM standing by.
+	pool, withStandby *served
 	// ahead, if not nil, has one VM standing by that is reset ahead.
 	ahead *served
 	// engine is nil if there are no rows for containers.
@@ -146,7 +146,8 @@ func (s *subject) interleave(ctx context.Context) error {
 }
 
 func (s *subject) obtain(ctx context.Context, target string) (err error) {
-	if s.Launch.Package = target; !registry.IsPackage(target) {
+	s.Launch.Package = target
+	if !registry.IsPackage(target) {
 		dir, err := cache.Dir("packages")
 		if err != nil {
 			return err
@@ -177,7 +178,8 @@ func (s *subject) warm(ctx context.Context) error {
 	defer guest.Close()
 	client := openenv.NewDialClient(guest.Dial)
 	defer client.Close()
-	if s.plan = player.NewPlan(s.Actions, s.launcher.Bundle.Metadata.Probe); s.Reset != nil {
+	s.plan = player.NewPlan(s.Actions, s.launcher.Bundle.Metadata.Probe)
+	if s.Reset != nil {
 		s.plan.Reset = s.Reset
 	}
 	s.port = guest.Server().Port()

@@ -93,7 +93,8 @@ func (s *subject) fill(ctx context.Context) (full bool, err error) {
 		refused.CompareAndSwap(false, full)
 		return err
 	})
-	if s.liveVMs = s.live - 1; err != nil || refused.Load() || s.engine == nil {
+	s.liveVMs = s.live - 1
+	if err != nil || refused.Load() || s.engine == nil {
 		return refused.Load(), err
 	}
 	fitting := s.liveContainers + int(memory.Available()/2/max(s.running.PrivateMemory(), 1))

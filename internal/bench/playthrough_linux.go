@@ -58,7 +58,8 @@ func (p *playthrough) step(ctx context.Context) (time.Duration, error) {
 			began := time.Now()
 			if turn, played := p.subject.profile.Step(ctx, p.session, plan, turns); played {
 				took := time.Since(began)
-				if p.turns = append(p.turns, turn); turn.Err != nil {
+				p.turns = append(p.turns, turn)
+				if turn.Err != nil {
 					return 0, fmt.Errorf("%s failed: %w; give an action that it takes, with --action", turn.Name(), turn.Err)
 				}
 				return took, nil

@@ -112,7 +112,7 @@ func (p *served) remove(ctx context.Context, s session) {
 }
 
 func (s *subject) startPools(ctx context.Context) (err error) {
-	for size, into := range []**served{&s.pool, &s.stocked} {
+	for size, into := range []**served{&s.pool, &s.withStandby} {
 		if *into, err = s.serve(ctx, "pool", "--size", fmt.Sprint(size), "--idle-timeout", "24h", "--queue-timeout", "0"); err != nil {
 			return err
 		}
@@ -131,7 +131,7 @@ func (s *subject) startPools(ctx context.Context) (err error) {
 func (s *subject) settle(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errors.New("the pool did not come to rest"))
 	defer cancel()
-	err := cmp.Or(s.pool.await(ctx, s.liveVMs, 0), s.stocked.await(ctx, 1, 1))
+	err := cmp.Or(s.pool.await(ctx, s.liveVMs, 0), s.withStandby.await(ctx, 1, 1))
 	if err == nil && s.ahead != nil {
 		err = s.ahead.await(ctx, 1, 1)
 	}

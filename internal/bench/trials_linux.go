@@ -13,7 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/openenv/player"
 )
 
-// stepsPerRun is how many steps each place takes in a run, if they are quick.
+// stepsPerRun is how many steps each row takes in a run, if they are quick.
 const stepsPerRun = 20
 
 // trials each add one run's samples to some rows.
@@ -43,7 +43,8 @@ func (s *subject) timeReset(ctx context.Context, row string, began time.Time, cl
 		return err
 	}
 	defer p.leave(ctx)
-	if s.recordTime(firstReset, row, time.Since(began)); also != nil {
+	s.recordTime(firstReset, row, time.Since(began))
+	if also != nil {
 		return also(p)
 	}
 	return nil
@@ -77,14 +78,14 @@ func (s *subject) tryRun(ctx context.Context, row string, flags ...string) error
 
 func (s *subject) tryStandby(ctx context.Context) error {
 	if s.profile.Transport == player.WebSocket {
-		return s.timeReset(ctx, standbyVM, time.Now(), s.stocked.client(), nil)
+		return s.timeReset(ctx, standbyVM, time.Now(), s.withStandby.client(), nil)
 	}
 	began := time.Now()
-	created, err := s.stocked.create(ctx)
+	created, err := s.withStandby.create(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.stocked.remove(ctx, created)
+	defer s.withStandby.remove(ctx, created)
 	return s.timeReset(ctx, standbyVM, began, openenv.NewClient(created.URL), nil)
 }
 
@@ -166,7 +167,8 @@ func (s *subject) tryKernels(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.recordTime(toInit, packageKernel, took); s.otherKernel != "" {
+	s.recordTime(toInit, packageKernel, took)
+	if s.otherKernel != "" {
 		if took, err = s.launcher.TimeKernel(ctx, s.otherKernel); err == nil {
 			s.recordTime(toInit, defaultKernel, took)
 		}

@@ -67,7 +67,8 @@ func (d *Draft) Close() error { return d.work.Remove() }
 // Commit describes the files that were written and moves the package into
 // place. It hashes those for which meta has no digest.
 func (d *Draft) Commit(ctx context.Context, meta Metadata, machine Machine) error {
-	if meta.Version = strconv.Itoa(singleDiskVersion); len(meta.Layers) > 0 {
+	meta.Version = strconv.Itoa(singleDiskVersion)
+	if len(meta.Layers) > 0 {
 		meta.Version = strconv.Itoa(FormatVersion)
 	}
 	meta.MemoryMB, meta.VCPUCount = machine.MemoryMiB, machine.VCPUs

@@ -16,7 +16,8 @@ func hostCertificates() (found []byte) {
 	defer windows.CertCloseStore(store, 0) //nolint:errcheck // it was only read
 	for certificate := (*windows.CertContext)(nil); ; {
 		// Each call frees the certificate before.
-		if certificate, _ = windows.CertEnumCertificatesInStore(store, certificate); certificate == nil {
+		certificate, _ = windows.CertEnumCertificatesInStore(store, certificate)
+		if certificate == nil {
 			return found
 		}
 		found = append(found, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: unsafe.Slice(certificate.EncodedCert, certificate.Length)})...)

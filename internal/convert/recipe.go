@@ -80,7 +80,8 @@ func (c *conversion) dockerfiles() ([]string, error) {
 		}
 		return paths
 	}
-	if found = append(found, inFolders(c.tree.Dir, filepath.Join(c.tree.Dir, "server"))...); len(found) > 0 {
+	found = append(found, inFolders(c.tree.Dir, filepath.Join(c.tree.Dir, "server"))...)
+	if len(found) > 0 {
 		return found, nil
 	}
 	found = inFolders(subfolders(c.tree.Dir, 3)...)

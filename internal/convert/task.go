@@ -31,7 +31,8 @@ func (c *conversion) obtainTask(ctx context.Context) (*docker.Image, error) {
 	c.meta.EnvName = cmp.Or(c.meta.EnvName, filepath.Base(c.tree.Dir))
 	// A package is passed on, so it must not hold this host's values, nor read those of the next.
 	_, unset := c.task.Env.Resolve(nil)
-	if unset = slices.Concat(unset, c.task.Service.FromHost); len(unset) > 0 {
+	unset = slices.Concat(unset, c.task.Service.FromHost)
+	if len(unset) > 0 {
 		c.Log.Warnf("The task takes %s from the host. A package holds no such values, so give them to run or pool with -e, or to a session as env", strings.Join(unset, ", "))
 	}
 

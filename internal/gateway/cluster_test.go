@@ -154,7 +154,8 @@ func TestADrainingPeerMovesSocketsBetweenEpisodes(t *testing.T) {
 	}
 	finish(fresh)
 	fresh.wantClosed(websocket.StatusServiceRestart)
-	if a.connect("/ws").reset(); a.pool.Status().Sessions != 0 {
+	a.connect("/ws").reset()
+	if a.pool.Status().Sessions != 0 {
 		t.Error("a pool that drains took a new session")
 	}
 }

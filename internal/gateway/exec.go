@@ -48,7 +48,8 @@ func (e execRequest) task(shell []string) (task agent.Task, err error) {
 	default:
 		return task, badRequest(`give "user" as a name, an id or USER:GROUP`)
 	}
-	if task.WorkingDir = e.Cwd; strings.Contains(strings.Join(task.Command, "")+task.WorkingDir+task.User, "\x00") {
+	task.WorkingDir = e.Cwd
+	if strings.Contains(strings.Join(task.Command, "")+task.WorkingDir+task.User, "\x00") {
 		return task, badRequest("a command, a folder or a user cannot hold a NUL; send such bytes as a file")
 	}
 	if task.Env, err = launch.Entries(e.Env); err != nil {

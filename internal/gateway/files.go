@@ -76,12 +76,14 @@ func (g *Gateway) getFile(w http.ResponseWriter, r *http.Request, s *session.Ses
 			return cmp.Or(fileError(*failed), errors.New("the guest's agent sent no file"))
 		}
 		header := w.Header()
-		if header.Set("Content-Type", "application/octet-stream"); content.Folder {
+		header.Set("Content-Type", "application/octet-stream")
+		if content.Folder {
 			header.Set("Content-Type", folderType)
 		}
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set(modeHeader, fmt.Sprintf("%o", content.Mode&0o7777))
-		if begun = true; r.Method == http.MethodHead {
+		begun = true
+		if r.Method == http.MethodHead {
 			return nil
 		}
 		// The body is chunked from here, so that one which is cut short cannot pass for whole.

@@ -22,11 +22,11 @@ import (
 // offerHeader, from a peer, asks only for what the pool has now: a free slot, or a session of its own.
 const offerHeader = "Openenvvm-Offer"
 
-// terms are the value of that header. Those of a request that is no offer are empty.
-type terms string
+// offerKind is the value of that header. It is empty for a request that is no offer.
+type offerKind string
 
 // With ifWarm, a pool also declines a session of a package that it has not opened.
-const noOffer, ifFree, ifWarm terms = "", "1", "warm"
+const noOffer, ifFree, ifWarm offerKind = "", "1", "warm"
 
 // askTimeout bounds a question to a peer.
 const askTimeout = 5 * time.Second
@@ -34,7 +34,7 @@ const askTimeout = 5 * time.Second
 // origin is what a request's peer headers said. They are taken off, so that no guest sees them.
 type origin struct {
 	peer  bool
-	offer terms
+	offer offerKind
 }
 
 type originKey struct{}
@@ -51,11 +51,11 @@ func (g *Gateway) identify(r *http.Request) *http.Request {
 	if c == nil || !c.IsProof(proof) {
 		return r
 	}
-	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: terms(offer)}))
+	return r.WithContext(context.WithValue(r.Context(), originKey{}, origin{peer: true, offer: offerKind(offer)}))
 }
 
 // forward passes a request to a peer. It returns errAnswered, or else why the peer did not answer.
-func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer terms) error {
+func (c *clusterRouter) forward(w http.ResponseWriter, r *http.Request, peer netip.AddrPort, body []byte, offer offerKind) error {
 	defer c.passing.begin()()
 	transfer := newTransfer(w, r, c.stall)
 	defer transfer.done()

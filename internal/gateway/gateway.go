@@ -112,7 +112,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.health(w)
 		return
 	}
-	if r = g.identify(r); !g.guard(w, r) {
+	r = g.identify(r)
+	if !g.guard(w, r) {
 		return
 	}
 	// The mux is kept from the server's routes, as it would clean their paths.

@@ -52,7 +52,8 @@ func TestAStepNeverSucceedsInAnEnvironmentThatWasDiscarded(t *testing.T) {
 				s = r.connect(at(id, "/ws"))
 				s.send("step", action{})
 				s.wantError("SESSION_ERROR", "reset")
-				if s.reset(); s.step(action{}).Steps != 1 {
+				s.reset()
+				if s.step(action{}).Steps != 1 {
 					t.Error("a reset did not begin a new episode")
 				}
 			})

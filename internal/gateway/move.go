@@ -28,7 +28,7 @@ type clusterStream struct {
 }
 
 func newClusterStream(c *clusterRouter, r *http.Request, path, id string) *clusterStream {
-	return &clusterStream{remote: &remote{router: c, request: r, id: id, path: path, rhythm: newRhythm(path)}, done: c.passing.begin()}
+	return &clusterStream{remote: &remote{router: c, request: r, id: id, path: path, episodeTracker: newEpisodeTracker(path)}, done: c.passing.begin()}
 }
 
 // connect finds the session, or a slot for a new one.
@@ -70,14 +70,14 @@ func (s *clusterStream) serve(ctx context.Context, c *client) error {
 		return s.remote.serve(ctx, c)
 	}
 	var reset []socket.Message
-	if rhythm, pool := s.remote.rhythm, s.remote.router.pool; s.local.owned {
+	if episodeTracker, pool := s.remote.episodeTracker, s.remote.router.pool; s.local.owned {
 		s.local.leavesAt = func(m socket.Message) bool {
-			if rhythm.sent(m) && pool.Draining() && s.local.session.Describe().Resets > 0 {
+			if episodeTracker.sent(m) && pool.Draining() && s.local.session.Describe().Resets > 0 {
 				reset = append(reset, m)
 			}
 			return reset != nil
 		}
-		s.local.leavesAfter = func(m socket.Message) bool { return rhythm.received(m) && pool.Draining() }
+		s.local.leavesAfter = func(m socket.Message) bool { return episodeTracker.received(m) && pool.Draining() }
 	}
 	if err := s.local.serve(ctx, c); reset == nil {
 		return err

@@ -45,7 +45,8 @@ func TestEachPackageHasABaseURL(t *testing.T) {
 		}
 		const base = "/_vm/packages/a%20b"
 		s, tools := r.connect(base+"/ws"), decode[rpcReply](t, r.want(200, "POST", "/_vm/packages/other/mcp", call(1, "openenv/session/create", "", action{})))
-		if s.reset(); r.packageOf(s.id) != "a b@1" || r.packageOf(tools.Result.SessionID) != "other@1" || r.packageOf(r.fork(s.id)) != "a b@1" {
+		s.reset()
+		if r.packageOf(s.id) != "a b@1" || r.packageOf(tools.Result.SessionID) != "other@1" || r.packageOf(r.fork(s.id)) != "a b@1" {
 			t.Error("a session got another package")
 		}
 		r.post(base+"/step", action{})
@@ -95,7 +96,8 @@ func TestAPackageThatIsBrokenOrSlowHoldsUpNoOther(t *testing.T) {
 		time.Sleep(time.Second)
 		began := time.Now()
 		wantPhrases(t, r.want(502, "POST", "/_vm/sessions", `{"package":"broken"}`), "bad_package", "damaged")
-		if r.createOf("task"); time.Since(began) > time.Second {
+		r.createOf("task")
+		if time.Since(began) > time.Second {
 			t.Errorf("a session waited %v for other packages", time.Since(began))
 		}
 		for _, done := range slow {
@@ -217,7 +219,8 @@ func TestAClusterPrefersThePoolThatHasAPackageWarm(t *testing.T) {
 	far := a.createOf("task")
 	a.connect("/_vm/packages/env/ws").reset()
 	a.want(200, "POST", "/_vm/packages/env/mcp", call(1, "openenv/session/create", "", action{}))
-	if a.createOf("task-only-1"); a.pool.Status().Sessions != 0 || b.pool.Status().Sessions != 6 {
+	a.createOf("task-only-1")
+	if a.pool.Status().Sessions != 0 || b.pool.Status().Sessions != 6 {
 		t.Errorf("the pools have %+v and %+v", a.pool.Status(), b.pool.Status())
 	}
 	if all := a.packages(); len(all) != 4 || all[1] != (pool.Package{Name: "task", Warm: true, Sessions: 2, Standby: all[1].Standby}) {

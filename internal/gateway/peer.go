@@ -62,7 +62,7 @@ func (c *clusterRouter) find(w http.ResponseWriter, r *http.Request, id string, 
 }
 
 func (c *clusterRouter) create(w http.ResponseWriter, r *http.Request, kind session.Kind, body []byte) (*session.Session, error) {
-	return c.place(r, kind, func(peer netip.AddrPort, offer terms) bool {
+	return c.place(r, kind, func(peer netip.AddrPort, offer offerKind) bool {
 		return errors.Is(c.forward(w, r, peer, body, offer), errAnswered)
 	})
 }
@@ -154,9 +154,9 @@ func (c *clusterRouter) place(r *http.Request, kind session.Kind, offer offering
 }
 
 // offering offers a request to a peer.
-type offering func(netip.AddrPort, terms) (taken bool)
+type offering func(netip.AddrPort, offerKind) (taken bool)
 
-func (c *clusterRouter) offerToPeers(offer offering, on terms) (taken bool) {
+func (c *clusterRouter) offerToPeers(offer offering, on offerKind) (taken bool) {
 	offers := 0
 	for _, peer := range c.cluster.Peers() {
 		if !peer.Ready || offers == maxOffers {

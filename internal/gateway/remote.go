@@ -28,10 +28,10 @@ type remote struct {
 	// id is that of a session which outlasts its sockets, or else empty.
 	id, path string
 
-	conn    *websocket.Conn
-	session string
-	events  chan remoteEvent
-	rhythm  *rhythm
+	conn           *websocket.Conn
+	session        string
+	events         chan remoteEvent
+	episodeTracker *episodeTracker
 	// lost, if set, is the answer to every request before the next reset.
 	lost error
 }
@@ -41,7 +41,7 @@ type remoteEvent struct {
 	err     error
 }
 
-func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer terms) error {
+func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer offerKind) error {
 	header := m.request.Header.Clone()
 	header.Del("Sec-Websocket-Extensions")
 	if offer != noOffer {
@@ -62,7 +62,8 @@ func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer terms) err
 		defer close(events)
 		for {
 			kind, data, err := conn.Read(context.Background())
-			if events <- (remoteEvent{socket.Message{Binary: kind == websocket.MessageBinary, Data: data}, err}); err != nil {
+			events <- (remoteEvent{socket.Message{Binary: kind == websocket.MessageBinary, Data: data}, err})
+			if err != nil {
 				return
 			}
 		}
@@ -70,7 +71,7 @@ func (m *remote) dial(ctx context.Context, peer netip.AddrPort, offer terms) err
 	return nil
 }
 
-func (m *remote) offer(peer netip.AddrPort, on terms) (taken bool) {
+func (m *remote) offer(peer netip.AddrPort, on offerKind) (taken bool) {
 	return m.dial(m.request.Context(), peer, on) == nil
 }
 
@@ -112,19 +113,19 @@ func (m *remote) hangUp() {
 	}
 }
 
-// serve returns why the client's socket is to be closed. Any first requests have been noted by the rhythm.
+// serve returns why the client's socket is to be closed. Any first requests have been noted by the episodeTracker.
 func (m *remote) serve(ctx context.Context, c *client, first ...socket.Message) (err error) {
 	defer m.hangUp()
 	for err = m.send(ctx, c, first...); err == nil; {
 		incoming := c.requests
-		if len(m.rhythm.unanswered()) >= maxPipelined {
+		if len(m.episodeTracker.unanswered()) >= maxPipelined {
 			incoming = nil
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case request := <-incoming:
-			if m.rhythm.sent(request) {
+			if m.episodeTracker.sent(request) {
 				m.lost = nil
 			}
 			err = m.send(ctx, c, request)
@@ -134,7 +135,7 @@ func (m *remote) serve(ctx context.Context, c *client, first ...socket.Message) 
 				continue
 			}
 			// A session with an id of its own is found again from any pool, at any time.
-			between := m.rhythm.received(event.message) || m.id != "" && len(m.rhythm.unanswered()) == 0
+			between := m.episodeTracker.received(event.message) || m.id != "" && len(m.episodeTracker.unanswered()) == 0
 			err = c.reply(ctx, event.message, between && m.router.pool.Draining())
 		}
 	}
@@ -157,7 +158,7 @@ func (m *remote) send(ctx context.Context, c *client, requests ...socket.Message
 			continue
 		}
 		refusal := socket.Message{Data: session.ErrorReply(m.path, parsed.Call, m.lost)}
-		m.rhythm.received(refusal)
+		m.episodeTracker.received(refusal)
 		if err := c.reply(ctx, refusal, false); err != nil {
 			return err
 		}
@@ -173,10 +174,11 @@ func (m *remote) recover(ctx context.Context, c *client, cause error) error {
 	case isClosed && closed.Code != websocket.StatusServiceRestart:
 		return &socket.CloseError{Code: int(closed.Code), Reason: closed.Reason}
 	case !isClosed:
-		if m.lost = lostPeer(fmt.Errorf("its socket broke: %w", cause)); m.path != openenv.PathWS {
+		m.lost = lostPeer(fmt.Errorf("its socket broke: %w", cause))
+		if m.path != openenv.PathWS {
 			return m.lost // no reset can come
 		}
 	}
 	// A peer that moves its client has acted on none of these.
-	return m.send(ctx, c, m.rhythm.unanswered()...)
+	return m.send(ctx, c, m.episodeTracker.unanswered()...)
 }

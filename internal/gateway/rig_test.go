@@ -319,7 +319,8 @@ func (s socket) read(kind string) message {
 	s.rig.t.Helper()
 	text := s.readText()
 	var envelope struct{ Type string }
-	if _ = json.Unmarshal([]byte(text), &envelope); envelope.Type != kind {
+	_ = json.Unmarshal([]byte(text), &envelope)
+	if envelope.Type != kind {
 		s.rig.t.Fatalf("got %s, want a message of type %s", text, kind)
 	}
 	var m message

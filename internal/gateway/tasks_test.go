@@ -78,7 +78,8 @@ func TestAForkWaitsForACommandWhichKeepsItsSessionAlive(t *testing.T) {
 		id, began := r.create(), time.Now()
 		running := r.begin("POST", execPath(id), `{"command":["sleep","1m"]}`)
 		time.Sleep(time.Second)
-		if r.fork(id); time.Since(began) < time.Minute || (<-running).status != 200 {
+		r.fork(id)
+		if time.Since(began) < time.Minute || (<-running).status != 200 {
 			t.Errorf("the fork came after %v", time.Since(began))
 		}
 	})

@@ -39,7 +39,7 @@ func (c *container) start(process agent.Spec, streams [3]*os.File, stopSignal un
 	ours, theirs := os.NewFile(uintptr(pair[0]), "orders"), os.NewFile(uintptr(pair[1]), "orders")
 	defer ours.Close() // a first process that has had no orders then ends
 
-	order := first.Order{NoInit: process.NoInit, StopSignal: stopSignal, Stay: process.NoServer}
+	order := first.Request{NoInit: process.NoInit, StopSignal: stopSignal, Stay: process.NoServer}
 	err = onOwnThread(func() (err error) {
 		defer theirs.Close()
 		if order.Launch, err = prepareLaunch(process, streams); err != nil {
@@ -54,7 +54,7 @@ func (c *container) start(process agent.Spec, streams [3]*os.File, stopSignal un
 	if err != nil {
 		return 0, nil, err
 	}
-	if err := c.furnish(streams); err != nil {
+	if err := c.mountProc(streams); err != nil {
 		return 0, nil, fmt.Errorf("making the image's PID namespace: %w", err)
 	}
 
@@ -83,8 +83,8 @@ func (c *container) startSelf(args, env []string, namespaces uintptr, files ...*
 	})
 }
 
-// furnish gives the namespaces their /proc. Only a process inside them can mount it, and the first may not.
-func (c *container) furnish(streams [3]*os.File) (err error) {
+// mountProc gives the namespaces their /proc. Only a process inside them can mount it, and the first may not.
+func (c *container) mountProc(streams [3]*os.File) (err error) {
 	closeAll([]*os.File{c.mounts, c.ids})
 	if c.mounts, err = os.Open(fmt.Sprintf("/proc/%d/ns/mnt", c.first)); err != nil {
 		return err

@@ -34,7 +34,8 @@ func (s *server) execute(task agent.Task, conn net.Conn, out *agent.Sender) agen
 	if err == nil {
 		pid, ended, err = s.container.spawn(process, theirs, task.Terminal != nil)
 	}
-	if closeAll(theirs[:]); err != nil {
+	closeAll(theirs[:])
+	if err != nil {
 		closeAll(ours[:])
 		return failedToStart(err)
 	}

@@ -36,7 +36,8 @@ func (s *server) runTask(conn net.Conn, payload []byte) {
 		err = s.container.enter(func() error { return s.getFile(task, out) })
 	case len(task.Command) > 0:
 		// A command that died with the server has no status of its own.
-		if exit = s.execute(task, conn, out); exit.Status == 128+int(unix.SIGKILL) && s.container.hasEnded() {
+		exit = s.execute(task, conn, out)
+		if exit.Status == 128+int(unix.SIGKILL) && s.container.hasEnded() {
 			return
 		}
 	}

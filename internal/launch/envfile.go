@@ -73,7 +73,8 @@ func parseEnvFile(text string) (entries []string, err error) {
 				return nil, fmt.Errorf("line %d opens a quote that is never closed", number)
 			}
 			after, remaining, _ := strings.Cut(rest, "\n")
-			if after = strings.TrimSpace(after); after != "" && after[0] != '#' {
+			after = strings.TrimSpace(after)
+			if after != "" && after[0] != '#' {
 				return nil, fmt.Errorf("line %d goes on after its closing quote; put the whole value in quotes", number)
 			}
 			number += strings.Count(whole[:len(whole)-len(rest)], "\n")

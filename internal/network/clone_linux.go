@@ -91,7 +91,8 @@ func (r *repairer) saveQueue(queue int, sizeRequest uint) (q Queue) {
 	r.set(unix.TCP_REPAIR_QUEUE, queue)
 	end := uint32(r.get(unix.TCP_QUEUE_SEQ))
 	size, err := unix.IoctlGetInt(r.fd, sizeRequest)
-	if q.Data = make([]byte, size); size > 0 {
+	q.Data = make([]byte, size)
+	if size > 0 {
 		var n int
 		if n, _, err = unix.Recvfrom(r.fd, q.Data, unix.MSG_PEEK|unix.MSG_DONTWAIT); err == nil && n != size {
 			err = errors.New("it is closing")

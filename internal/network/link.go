@@ -30,7 +30,8 @@ func ParseLink(address string) (Link, error) {
 		return Link{}, fmt.Errorf("%q is not an IPv4 address that a guest can have; give one such as %s", address, DefaultAddress)
 	}
 	link := Link{Guest: netip.PrefixFrom(guest, 24)}
-	if link.Gateway = link.Guest.Masked().Addr().Next(); link.Gateway == guest {
+	link.Gateway = link.Guest.Masked().Addr().Next()
+	if link.Gateway == guest {
 		link.Gateway = guest.Next()
 	}
 	return link, nil

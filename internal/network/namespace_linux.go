@@ -41,7 +41,7 @@ func New(link Link) (*Namespace, error) {
 	n.closed, n.close = context.WithCancel(context.Background())
 	entered := make(chan error)
 	n.users.Add(1)
-	onOwnThread(func() { n.inhabit(entered) })
+	onOwnThread(func() { n.runThread(entered) })
 	err := <-entered
 	if err == nil {
 		err = n.Do(n.addTap)
@@ -89,7 +89,7 @@ func onOwnThread(f func()) {
 	<-started
 }
 
-func (n *Namespace) inhabit(entered chan<- error) {
+func (n *Namespace) runThread(entered chan<- error) {
 	defer n.users.Done()
 	n.thread = unix.Gettid()
 	entered <- unix.Unshare(unix.CLONE_NEWNET)
@@ -132,7 +132,8 @@ func (n *Namespace) addTap() error {
 	if err != nil {
 		return err
 	}
-	if n.tap = tap; hasIPv6 {
+	n.tap = tap
+	if hasIPv6 {
 		// In a pod /proc/sys is read-only. A device with no address of its own asks for no router either.
 		_ = handle.LinkSetIP6AddrGenMode(tap, nl.IN6_ADDR_GEN_MODE_NONE) // it fails where the kernel has no IPv6
 	}

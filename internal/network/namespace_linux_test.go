@@ -35,7 +35,8 @@ func TestATapIsFreeWhileOtherProcessesStart(t *testing.T) {
 			t.Fatal(err)
 		}
 		tap, err := n.OpenTap()
-		if n.Close(); err != nil {
+		n.Close()
+		if err != nil {
 			t.Fatal(err)
 		}
 		_ = tap.Close()
@@ -58,8 +59,8 @@ func attached(t *testing.T) (n *Namespace, tap int) {
 	return n, int(device.Fd())
 }
 
-// knock sends one SYN, and reports whether a frame has reached the device by the time that the call returns.
-func knock(t *testing.T, n *Namespace, tap int) bool {
+// sendSYN sends one SYN, and reports whether a frame has reached the device by the time that the call returns.
+func sendSYN(t *testing.T, n *Namespace, tap int) bool {
 	fd, err := n.socket()
 	if err != nil {
 		t.Fatal(err)
@@ -80,13 +81,13 @@ func TestATapCarriesNothingBeforeConnectAndLosesNothingAfter(t *testing.T) {
 			t.Parallel()
 			for range 25 {
 				n, tap := attached(t)
-				if knock(t, n, tap) {
+				if sendSYN(t, n, tap) {
 					t.Fatal("a frame could reach a guest whose memory is not whole yet")
 				}
 				if err := n.Connect(); err != nil {
 					t.Fatal(err)
 				}
-				if !knock(t, n, tap) {
+				if !sendSYN(t, n, tap) {
 					t.Fatal("the first SYN was dropped")
 				}
 			}

@@ -22,8 +22,8 @@ type admission struct {
 }
 
 type ticket struct {
-	session *session.Session
-	called  chan error
+	session  *session.Session
+	admitted chan error
 }
 
 // Admit waits until the session has a slot. A full pool gives a [*session.FullError].
@@ -31,7 +31,7 @@ func (p *Pool) Admit(ctx context.Context, s *session.Session) error {
 	t, patience := p.enqueue(s)
 	if patience > 0 {
 		select {
-		case err := <-t.called:
+		case err := <-t.admitted:
 			return err
 		case <-ctx.Done():
 		case <-time.After(patience):
@@ -41,7 +41,7 @@ func (p *Pool) Admit(ctx context.Context, s *session.Session) error {
 	defer p.mu.Unlock()
 	at := slices.Index(p.queue, t)
 	if at < 0 {
-		return <-t.called
+		return <-t.admitted
 	}
 	p.queue = slices.Delete(p.queue, at, at+1)
 	if ctx.Err() != nil {
@@ -51,11 +51,11 @@ func (p *Pool) Admit(ctx context.Context, s *session.Session) error {
 }
 
 func (p *Pool) enqueue(s *session.Session) (t *ticket, patience time.Duration) {
-	t = &ticket{session: s, called: make(chan error, 1)}
+	t = &ticket{session: s, admitted: make(chan error, 1)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.sessions[s.ID] != nil {
-		t.called <- nil
+		t.admitted <- nil
 		return t, 0
 	}
 	p.queue = append(p.queue, t)
@@ -106,15 +106,15 @@ func (p *Pool) full(shortage error) error {
 	return &session.FullError{Active: len(p.sessions), Max: p.limit, Shortage: shortage}
 }
 
-// callQueue gives the free slots to those who have waited longest.
-func (p *Pool) callQueue() {
+// admitQueued gives the free slots to those who have waited longest.
+func (p *Pool) admitQueued() {
 	for len(p.queue) > 0 && (p.phase == Draining || p.freeSlots() > 0) {
 		next := p.queue[0]
 		p.queue = slices.Delete(p.queue, 0, 1)
 		if p.phase == Draining {
-			next.called <- session.ErrStopping
+			next.admitted <- session.ErrStopping
 		} else {
-			next.called <- p.giveSlot(next.session)
+			next.admitted <- p.giveSlot(next.session)
 		}
 	}
 }

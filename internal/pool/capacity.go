@@ -59,7 +59,8 @@ func (p *Pool) measure() {
 	p.typicalBytes = max(pressure.LeastVMBytes, inSessions/max(sessions, 1)*5/4, p.typicalBytes*199/200)
 	var sharedBytes int64
 	for _, t := range p.templates {
-		if t.backingOff = false; t.info.Cold {
+		t.backingOff = false
+		if t.info.Cold {
 			p.typicalBytes = max(p.typicalBytes, t.info.GuestBytes) // they share nothing
 		}
 		if t.info.NoServer {
@@ -69,7 +70,8 @@ func (p *Pool) measure() {
 		}
 	}
 	p.usedBytes = used
-	if p.limit = p.config.Max; p.limit == 0 {
+	p.limit = p.config.Max
+	if p.limit == 0 {
 		// One guest's worth is kept back for the snapshot's pages, which all share.
 		p.limit = int(((available+used)/10*9 - sharedBytes) / p.typicalBytes)
 	}

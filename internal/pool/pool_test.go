@@ -201,7 +201,8 @@ func TestAnAdoptedSessionIsLostUntilItIsReset(t *testing.T) {
 		r.start()
 		first, firstErr := r.Adopt(t.Context(), "orphan")
 		second, secondErr := r.Adopt(t.Context(), "orphan")
-		if check(t, errors.Join(firstErr, secondErr)); first != second {
+		check(t, errors.Join(firstErr, secondErr))
+		if first != second {
 			t.Fatal("one id was adopted twice")
 		}
 		p := &player{Session: first}

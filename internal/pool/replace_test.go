@@ -77,7 +77,8 @@ func TestAReplacedPackageServesOnlyTheSessionsThatItHad(t *testing.T) {
 		if seen, err := old.overHTTP(session.Step, "/step", action{}); err != nil || seen.Steps != 2 || fresh.Info().Key != second.Info().Key {
 			t.Errorf("the old session saw %+v and %v, and the new one has %s", seen, err, fresh.Info().Key)
 		}
-		if common, _ = r.Shared(t.Context(), launch.Request{}); common.Info().Key != second.Info().Key {
+		common, _ = r.Shared(t.Context(), launch.Request{})
+		if common.Info().Key != second.Info().Key {
 			t.Error("the shared VM is still of the old version")
 		}
 

@@ -40,7 +40,8 @@ func (s pendingVM) end() {
 }
 
 func (s pendingVM) count(change int) {
-	if s.starting += change; s.first {
+	s.starting += change
+	if s.first {
 		s.opening += change
 	} else {
 		s.restoring += change
@@ -82,7 +83,8 @@ func (t *template) deliver(d delivery) bool {
 func (s pendingVM) handOver(i *instance.Instance) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.warm = true; !s.deliver(delivery{vm: i}) {
+	s.warm = true
+	if !s.deliver(delivery{vm: i}) {
 		return false
 	}
 	s.end()

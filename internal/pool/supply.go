@@ -46,7 +46,7 @@ type delivery struct {
 
 // balance acts on any change to the slots, the waiters or the standby. The caller holds mu.
 func (p *Pool) balance() {
-	p.callQueue()
+	p.admitQueued()
 	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
 		at := slices.IndexFunc(p.standby, w.accepts)
 		if at >= 0 {

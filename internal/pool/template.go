@@ -147,7 +147,8 @@ func (p *Pool) dropUnwanted() {
 		wanted[&t.origin]++
 	}
 	p.standby = slices.DeleteFunc(p.standby, func(i *instance.Instance) bool {
-		if wanted[i.Origin]--; wanted[i.Origin] >= 0 {
+		wanted[i.Origin]--
+		if wanted[i.Origin] >= 0 {
 			return false
 		}
 		i.Discard(errUnwanted)

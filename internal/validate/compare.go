@@ -29,7 +29,8 @@ func fields(reply any) map[string]string {
 		for key, inner := range object {
 			visit(name+"."+key, inner)
 		}
-		if name = strings.TrimPrefix(name, "."); !isObject && !incidentalName.MatchString(name) {
+		name = strings.TrimPrefix(name, ".")
+		if !isObject && !incidentalName.MatchString(name) {
 			text, _ := json.Marshal(value) // it was decoded from JSON
 			found[name] = incidentalText.ReplaceAllString(string(text), "*")
 		}

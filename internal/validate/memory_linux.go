@@ -25,7 +25,8 @@ func (m *memoryWatch) follow(ctx context.Context, guest *vm.VM, timeout time.Dur
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		usage, err := guest.Usage(ctx)
-		if m.note(err); err != nil {
+		m.note(err)
+		if err != nil {
 			return
 		}
 		m.mu.Lock()

@@ -116,7 +116,8 @@ func (t *trial) resets(ctx context.Context, s player.Server, arguments player.Ob
 	}
 	defer session.Close(ctx)
 	for range n {
-		if turns = append(turns, t.profile.Reset(ctx, session, arguments)); turns.Last().Err != nil {
+		turns = append(turns, t.profile.Reset(ctx, session, arguments))
+		if turns.Last().Err != nil {
 			return nil, turns.Last().Err
 		}
 	}

@@ -62,7 +62,8 @@ func Run(ctx context.Context, targets []string, options Options) report.Report {
 	jobs.SetLimit(options.Jobs)
 	for i, target := range targets {
 		jobs.Go(func() error {
-			if results[i] = judge(ctx, target, options); ctx.Err() == nil {
+			results[i] = judge(ctx, target, options)
+			if ctx.Err() == nil {
 				for _, result := range results[i] {
 					options.Done(result)
 				}
@@ -130,7 +131,8 @@ func (t *trial) judgeURL(ctx context.Context, address string) {
 }
 
 func (t *trial) setPlan(probe []byte) {
-	if t.plan = player.NewPlan(t.Actions, probe); t.Reset != nil {
+	t.plan = player.NewPlan(t.Actions, probe)
+	if t.Reset != nil {
 		t.plan.Reset = t.Reset
 	}
 }

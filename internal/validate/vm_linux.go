@@ -124,7 +124,8 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 	}
 
 	cloned := v.check("snapshot", func() report.Check {
-		if warming.Wait(); v.Launch.Cold {
+		warming.Wait()
+		if v.Launch.Cold {
 			return skipped("--cold takes no snapshot")
 		}
 		return v.checkSnapshot(ctx, server, clone, cloneErr)
@@ -139,7 +140,9 @@ func (v *vmTrial) checkVMs(ctx context.Context) {
 		variety = v.checkFreshVMs(ctx)
 		return variety
 	})
-	v.check("ahead", func() report.Check { return v.checkAhead(ctx, variety.Status == report.Warn && variety.Remedy != seeOutput) })
+	v.check("ahead", func() report.Check {
+		return v.checkAhead(ctx, variety.Status == report.Warn && variety.Remedy != seeOutput)
+	})
 }
 
 func (v *vmTrial) prepare(ctx context.Context) (err error) {
@@ -197,7 +200,8 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, cold player.Server, clone *
 		turns := v.replay(ctx, server)
 		v.restored, warnings = append(v.restored, turns), clone.Warnings()
 		output := v.lastOutput(ctx, clone)
-		if release(); broken(turns) {
+		release()
+		if broken(turns) {
 			c := failed(remedy, "%s", compare(v.played, "a cold VM", v.restored, "a restored one").outcome)
 			c.Output = cmp.Or(c.Output, output)
 			return c
@@ -222,7 +226,8 @@ func (v *vmTrial) checkFreshVMs(ctx context.Context) report.Check {
 		}
 		server, release := v.use(ctx, guest)
 		observations, err := v.unseededResets(ctx, server)
-		if release(); err != nil {
+		release()
+		if err != nil {
 			return warned(seeOutput, "a later reset failed, so episodes could not be compared: %v", err)
 		}
 		byVM = append(byVM, observations)

@@ -22,7 +22,8 @@ func TestAFitTakesEarlierVersionsButNoLaterOnes(t *testing.T) {
 	} {
 		for _, change := range changes {
 			earlier := maps.Clone(now)
-			if maps.Copy(earlier, change); now.Changes(earlier) != want {
+			maps.Copy(earlier, change)
+			if now.Changes(earlier) != want {
 				t.Errorf("%v: got %q, want %q", change, now.Changes(earlier), want)
 			}
 		}

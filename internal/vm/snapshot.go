@@ -102,7 +102,8 @@ func readGuest(dir string) (saved savedGuest, err error) {
 	if err != nil {
 		return saved, fmt.Errorf("reading the snapshot: %w", err)
 	}
-	if saved.versions = saved.orFirst(); saved.Protocol > currentVersions.Protocol || saved.Hardware > currentVersions.Hardware {
+	saved.versions = saved.orFirst()
+	if saved.Protocol > currentVersions.Protocol || saved.Hardware > currentVersions.Hardware {
 		return saved, errors.New("a later release saved this guest; upgrade openenvvm")
 	}
 	return saved, nil

@@ -112,7 +112,7 @@ func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string
 	})
 }
 
-// start makes a VM's cell, and has begin bring the guest up.
+// start makes a VM's confinement, and has begin bring the guest up.
 func (t *Template) start(ctx context.Context, guest savedGuest, disks map[string]string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
 	v := &VM{template: t, token: guest.Token, versions: guest.versions, egress: guest.Egress, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
 	v.life, v.end = context.WithCancelCause(context.Background())

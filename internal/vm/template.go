@@ -149,7 +149,8 @@ func (t *Template) spec() agent.Spec {
 	for _, disk := range c.Volumes {
 		spec.Mounts = append(spec.Mounts, disk.Target)
 	}
-	if spec.Legacy = c.Bundle.Legacy; spec.Legacy {
+	spec.Legacy = c.Bundle.Legacy
+	if spec.Legacy {
 		spec.PythonLibs = legacyPythonLibs
 	}
 	return spec

@@ -31,7 +31,7 @@ type VM struct {
 	versions versions
 	// server is where the guest's server listens, once that is known.
 	server netip.AddrPort
-	// warnings are what is amiss with the guest, and so with any clone of it.
+	// warnings are what is wrong with the guest, and so with any clone of it.
 	warnings []string
 	// egress, if not nil, has replaced the template's policy. It is guarded by capturing.
 	egress *network.Policy
@@ -39,7 +39,7 @@ type VM struct {
 	// toInit is how long the kernel of a booted VM took to start its init.
 	toInit time.Duration
 
-	cell
+	confinement
 	throttle  throttle
 	machine   vmm.Machine
 	agent     *agent.Client
@@ -88,7 +88,7 @@ func (v *VM) Usage(ctx context.Context) (agent.Usage, error) {
 	return usage, v.explain(ctx, err)
 }
 
-// Warnings returns what was found amiss when the guest was saved or restored.
+// Warnings returns what was found wrong when the guest was saved or restored.
 func (v *VM) Warnings() []string { return v.warnings }
 
 func (v *VM) warn(lines ...string) {

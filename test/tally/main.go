@@ -26,7 +26,8 @@ func main() {
 		return
 	}
 	summary, ok := results.summarise(parseAllowed(read(*allowedFile)))
-	if fmt.Print(summary); !ok {
+	fmt.Print(summary)
+	if !ok {
 		os.Exit(1)
 	}
 }

@@ -105,7 +105,8 @@ func TestTransfersThatAreCutHalfwayResume(t *testing.T) {
 		l.limit.Store(0)
 		again()
 		repeated := l.moved.Load() - size
-		if t.Logf("the %s sent %.1f%% of the package twice", name, 100*float64(repeated)/size); repeated > size/5 {
+		t.Logf("the %s sent %.1f%% of the package twice", name, 100*float64(repeated)/size)
+		if repeated > size/5 {
 			t.Fail()
 		}
 	}

@@ -29,7 +29,8 @@ func parseGit(text string) (Source, error) {
 	s := Source{Kind: Git}
 	location, fragment, _ := strings.Cut(strings.TrimPrefix(text, "git+"), "#")
 	s.Revision, s.Subfolder, _ = strings.Cut(fragment, ":")
-	if s.Location = strings.TrimSuffix(location, "/"); strings.HasPrefix(location, "github.com/") {
+	s.Location = strings.TrimSuffix(location, "/")
+	if strings.HasPrefix(location, "github.com/") {
 		s.Location = "https://" + s.Location
 	}
 	if page := regexp.MustCompile(`^(https://github\.com/[^/]+/[^/]+)/tree/([^/]+)/?(.*)$`).FindStringSubmatch(s.Location); page != nil && fragment == "" {

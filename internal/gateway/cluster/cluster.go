@@ -56,10 +56,10 @@ type Cluster struct {
 	log       logrus.FieldLogger
 
 	reading sync.Mutex
-	known   atomic.Pointer[roster]
+	known   atomic.Pointer[peerList]
 }
 
-type roster struct {
+type peerList struct {
 	peers  []Peer
 	at     time.Time
 	failed bool
@@ -69,7 +69,7 @@ type roster struct {
 func New(spec string, self netip.AddrPort, key string, log logrus.FieldLogger) (c *Cluster, err error) {
 	packed, _ := self.MarshalBinary()
 	c = &Cluster{Self: self, Suffix: "." + hex.EncodeToString(packed) + strings.ToLower(rand.Text()[:runLength]), key: []byte(key), log: log}
-	c.known.Store(&roster{})
+	c.known.Store(&peerList{})
 	// A lost node sends no reset, so probes find its connections within some twenty seconds.
 	dialer := net.Dialer{Timeout: 2 * time.Second, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	c.transport = &http.Transport{DialContext: dialer.DialContext, DisableCompression: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second}
@@ -102,7 +102,7 @@ func (c *Cluster) Has(address netip.AddrPort, sure bool) bool {
 }
 
 // refresh keeps the last list if there is no new one, so that sessions outlast a fault of the API server.
-func (c *Cluster) refresh() *roster {
+func (c *Cluster) refresh() *peerList {
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	last := c.known.Load()
@@ -112,9 +112,10 @@ func (c *Cluster) refresh() *roster {
 	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
 	defer cancel()
 	peers, err := c.discover(ctx)
-	next := &roster{peers: slices.DeleteFunc(peers, func(p Peer) bool { return p.Address == c.Self }), at: time.Now(), failed: err != nil}
+	next := &peerList{peers: slices.DeleteFunc(peers, func(p Peer) bool { return p.Address == c.Self }), at: time.Now(), failed: err != nil}
 	if err != nil {
-		if next.peers = last.peers; !last.failed {
+		next.peers = last.peers
+		if !last.failed {
 			c.log.Warnf("Cannot list the peers: %v", err)
 		}
 	}

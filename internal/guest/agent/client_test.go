@@ -42,7 +42,8 @@ func TestATimeThatIsReadLateIsSentAgain(t *testing.T) {
 	go func() {
 		var kinds []Kind
 		for kind, _, err := ReadFrame(guest); err == nil; kind, _, err = ReadFrame(guest) {
-			if kinds = append(kinds, kind); kind != KindHello {
+			kinds = append(kinds, kind)
+			if kind != KindHello {
 				time.Sleep(staleAfter + time.Millisecond)
 				_ = WriteFrame(guest, KindReply, nil)
 			}

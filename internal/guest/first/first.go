@@ -38,9 +38,9 @@ type Launch struct {
 	Credential syscall.Credential
 }
 
-// Order is what the agent tells the first process, as JSON on its descriptor 3. The answer
+// Request is what the agent tells the first process, as JSON on its descriptor 3. The answer
 // is the number of an error, or else the descriptor's end once the command has started.
-type Order struct {
+type Request struct {
 	Launch     Launch
 	StopSignal unix.Signal
 	NoInit     bool
@@ -71,13 +71,13 @@ func run() int {
 	const ordersDescriptor = 3
 	syscall.CloseOnExec(ordersDescriptor)
 	orders := os.NewFile(ordersDescriptor, "orders")
-	var order Order
-	if json.NewDecoder(orders).Decode(&order) != nil {
+	var request Request
+	if json.NewDecoder(orders).Decode(&request) != nil {
 		return 1 // the agent has given up, and says why
 	}
 	signals := make(chan os.Signal, 64)
 	signal.Notify(signals)
-	command, err := order.start()
+	command, err := request.start()
 	if err != nil {
 		errno := syscall.EIO
 		errors.As(err, &errno)
@@ -86,15 +86,16 @@ func run() int {
 	}
 	_ = orders.Close()
 	if command != 0 {
-		status, stopped := supervise(command, order.StopSignal, signals)
-		if stopped || !order.Stay {
+		status, stopped := supervise(command, request.StopSignal, signals)
+		if stopped || !request.Stay {
 			return status
 		} else if status != 0 {
 			fmt.Fprintln(os.Stderr, "openenvvm: the image's ENTRYPOINT exited with status", status)
 		}
 	}
 	for received := range signals {
-		if reap(0); received == order.StopSignal {
+		reap(0)
+		if received == request.StopSignal {
 			break
 		}
 	}
@@ -102,7 +103,7 @@ func run() int {
 }
 
 // start takes on the image's root, variables and user, and starts the command. With NoInit it becomes the command.
-func (o Order) start() (pid int, err error) {
+func (o Request) start() (pid int, err error) {
 	l := o.Launch
 	var groups []int
 	for _, group := range l.Credential.Groups {

@@ -3,7 +3,7 @@
 Python loads this as `sitecustomize`. It notes which generators were seeded from
 the system's entropy, and seeds those again when the agent asks after a restore.
 A generator that was seeded on purpose keeps its stream, unless the clone is a
-fork that is to go its own way. It also finds the bytecode that convert compiled,
+fork that is to draw numbers of its own. It also finds the bytecode that convert compiled,
 and during a boot tells the agent what is being imported.
 
 It runs at the start of every Python in the guest, back to 3.7, so it imports

@@ -37,7 +37,7 @@ func delegate(own string) (string, error) {
 		return own, err
 	}
 	vms := filepath.Join(own, vmsGroup)
-	if err := vacate(own); err != nil {
+	if err := moveToChild(own); err != nil {
 		return "", err
 	}
 	if err := os.MkdirAll(vms, 0o755); err != nil {
@@ -54,8 +54,8 @@ func passOn(dir string) error {
 	return err
 }
 
-// vacate moves a group's processes into a child, where its limits hold as before, and passes the controllers on.
-func vacate(dir string) error {
+// moveToChild moves a group's processes into a child, where its limits hold as before, and passes the controllers on.
+func moveToChild(dir string) error {
 	leaf := filepath.Join(dir, hostGroup)
 	err := os.MkdirAll(leaf, 0o755)
 	if err != nil {

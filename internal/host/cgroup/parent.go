@@ -52,7 +52,8 @@ func Find() (*Parent, error) {
 		return nil, err
 	}
 	p := &Parent{dirs: dirs}
-	if p.Unified = len(p.dirs) < len(controllers); p.Unified {
+	p.Unified = len(p.dirs) < len(controllers)
+	if p.Unified {
 		dir, err := delegate(unified)
 		if err != nil {
 			return nil, err

@@ -61,7 +61,8 @@ func sliceFor(own string, root bool) (slice string, err error) {
 			return "", fmt.Errorf("%s has limits, which a scope of our own would escape, but no cgroup to pass on; give it Delegate=yes", filepath.Base(dir))
 		}
 	}
-	if slice = filepath.Base(filepath.Dir(top)); !root || filepath.Ext(slice) != ".slice" {
+	slice = filepath.Base(filepath.Dir(top))
+	if !root || filepath.Ext(slice) != ".slice" {
 		return "", nil
 	}
 	return slice, nil
@@ -101,7 +102,8 @@ func enterScope(own string) (string, error) {
 	}, slices.Concat(properties...), []string{"0"})...).CombinedOutput()
 	// The call only queues the move.
 	for ; err == nil; err = ctx.Err() {
-		if _, own, _ = memberships(); filepath.Base(own) == name {
+		_, own, _ = memberships()
+		if filepath.Base(own) == name {
 			return own, nil
 		}
 		time.Sleep(time.Millisecond)

@@ -73,7 +73,8 @@ func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) er
 		flags := binary.NativeEndian.Uint64(unread)
 		changed := flags&(present|swapped) != 0 && flags&ofFile == 0
 		start := end - run
-		if end += page; changed {
+		end += page
+		if changed {
 			run += page
 		}
 		if run > 0 && (!changed || run == maxExtent || end == m.size) {

@@ -48,7 +48,8 @@ type cutWriter struct {
 
 func (w *cutWriter) Write(p []byte) (int, error) {
 	n, err := w.ResponseWriter.Write(p[:min(len(p), w.left)])
-	if w.left -= n; n < len(p) {
+	w.left -= n
+	if n < len(p) {
 		_ = http.NewResponseController(w.ResponseWriter).Flush()
 		panic(http.ErrAbortHandler)
 	}
@@ -61,7 +62,8 @@ func TestAFileThatIsCutAgainAndAgainIsSentOnce(t *testing.T) {
 		http.ServeContent(&cutWriter{w, 12_500}, r, "", time.Time{}, bytes.NewReader(content))
 		return true
 	})
-	if wantContent(t, f, ""); requests.Load() != 8 {
+	wantContent(t, f, "")
+	if requests.Load() != 8 {
 		t.Errorf("it took %d requests", requests.Load())
 	}
 }
@@ -70,7 +72,8 @@ func TestWhatIsOnDiskIsKeptOnlyIfItIsRight(t *testing.T) {
 	t.Parallel()
 	for start, want := range map[string]int64{"01234": 1, "damaged": 2, string(content): 0, string(content) + "more": 1} {
 		f, requests := serve(t, func(int64, http.ResponseWriter, *http.Request) bool { return false })
-		if wantContent(t, f, start); requests.Load() != want {
+		wantContent(t, f, start)
+		if requests.Load() != want {
 			t.Errorf("after %.10q it took %d requests, want %d", start, requests.Load(), want)
 		}
 	}
@@ -104,7 +107,8 @@ func TestARateLimitIsWaitedOut(t *testing.T) {
 		var got time.Duration
 		ctx, cancel := context.WithCancel(t.Context())
 		err := Client{HTTP: http.DefaultClient, Waiting: func(wait time.Duration) { got = wait; cancel() }}.Get(ctx, f.URL, nil)
-		if cancel(); got != want || !errors.Is(err, context.Canceled) {
+		cancel()
+		if got != want || !errors.Is(err, context.Canceled) {
 			t.Errorf("%v gave a wait of %v, and %v", header, got, err)
 		}
 	}

@@ -115,7 +115,8 @@ func TestDeleteWaitsForARestore(t *testing.T) {
 			}
 			return readPages(dir)
 		}))
-		if check(t, <-deleted); len(store.List()) != 0 {
+		check(t, <-deleted)
+		if len(store.List()) != 0 {
 			t.Errorf("%+v is left", store.List())
 		}
 	})

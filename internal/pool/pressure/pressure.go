@@ -139,7 +139,8 @@ func (g *Guard) Charge(count int, each int64) (release func(), err error) {
 	if bytes <= room || bytes <= room+g.pool.SpareBytes() {
 		g.promised.Add(bytes)
 		g.dropSpares()
-		if room = g.Room() + bytes; bytes <= room {
+		room = g.Room() + bytes
+		if bytes <= room {
 			return sync.OnceFunc(func() { g.promised.Add(-bytes) }), nil
 		}
 		g.promised.Add(-bytes)

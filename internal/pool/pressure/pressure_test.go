@@ -111,7 +111,8 @@ func TestAFastGuestNeverReachesTheLimit(t *testing.T) {
 		// At 4 GiB a second, a guard that looked once a second would be too late.
 		for growing := true; growing; time.Sleep(time.Millisecond) {
 			h.mu.Lock()
-			if _, growing = h.episodes["growing"]; growing {
+			_, growing = h.episodes["growing"]
+			if growing {
 				h.episodes["growing"] += 4
 			}
 			free, steadyEnd := h.free(), h.ended["steady"]

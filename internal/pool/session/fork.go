@@ -15,7 +15,7 @@ import (
 )
 
 // Fork returns count sessions that each carry on this one's episode, or none.
-// With reseed, even generators that were seeded on purpose go their own ways.
+// With reseed, even generators that were seeded on purpose give each child different numbers.
 func (s *Session) Fork(ctx context.Context, count int, reseed bool) ([]*Session, error) {
 	children, err := s.config.Scheduler.Reserve(count)
 	if err != nil {

@@ -41,7 +41,8 @@ func (s *Session) CallOverSocket(ctx context.Context, call []byte) (reply []byte
 			return err
 		}
 		path := vm.Server.ToolsPath()
-		if sent = path != ""; !sent {
+		sent = path != ""
+		if !sent {
 			return nil
 		}
 		text := openenv.Wrap(path, call)

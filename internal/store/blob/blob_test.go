@@ -39,7 +39,8 @@ func TestABlobIsFetchedOnceAndResumed(t *testing.T) {
 			}
 		})
 	}
-	if readers.Wait(); fetches.Load() != 1 {
+	readers.Wait()
+	if fetches.Load() != 1 {
 		t.Errorf("it was fetched %d times", fetches.Load())
 	}
 	if _, err := Open(t.Context(), "../"+digest("a")[3:], "", nil); err == nil {

@@ -52,7 +52,8 @@ func (r Report) JUnit(to io.Writer) error {
 			text := terminal.Clean(strings.TrimSpace(c.Message+"\n"+c.Remedy) + terminal.Quote("Last output", c.Output))
 			outcome := &junitOutcome{Message: terminal.OneLine(c.Message), Text: text}
 			one := junitCase{Name: c.Name, Class: suite.Name, Time: fmt.Sprintf("%.3f", c.Seconds)}
-			switch suite.Tests++; c.Status {
+			suite.Tests++
+			switch c.Status {
 			case Fail:
 				one.Failure = outcome
 				suite.Failures++

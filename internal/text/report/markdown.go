@@ -91,7 +91,8 @@ func Literal(text string) string {
 }
 
 func code(text string) string {
-	if text = terminal.OneLine(text); !strings.Contains(text, "`") {
+	text = terminal.OneLine(text)
+	if !strings.Contains(text, "`") {
 		return strings.TrimPrefix("`"+text+"`", "``")
 	}
 	return Literal(text)

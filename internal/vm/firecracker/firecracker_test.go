@@ -56,7 +56,11 @@ func TestEachHostGetsAVersionThatWorksThere(t *testing.T) {
 
 // No Firecracker yet opens the memory file first, so this one is a fake.
 func TestPagesAreWrittenOnlyIfTheStateCannotBeHadAlone(t *testing.T) {
-	for stateFirst, want := range map[bool][]string{true: {"."}, false: {".", "dirty"}} {
+	for _, stateFirst := range []bool{true, false} {
+		want := []string{"."}
+		if !stateFirst {
+			want = append(want, "dirty")
+		}
 		dir, err := os.Open(t.TempDir())
 		if err != nil {
 			t.Fatal(err)
@@ -69,7 +73,8 @@ func TestPagesAreWrittenOnlyIfTheStateCannotBeHadAlone(t *testing.T) {
 			if stateFirst || request["mem_file_path"] != "." {
 				_ = os.WriteFile(filepath.Join(dir.Name(), vmm.DevicesFile), []byte("state"), 0o600)
 			}
-			if w.Header().Set("Content-Type", "application/json"); request["mem_file_path"] == "." {
+			w.Header().Set("Content-Type", "application/json")
+			if request["mem_file_path"] == "." {
 				w.WriteHeader(http.StatusBadRequest)
 				_, _ = w.Write([]byte(`{"fault_message": "Cannot perform open on the memory backing file: Is a directory"}`))
 				return

@@ -114,7 +114,8 @@ func (q *QEMU) accelerator(vcpus int) string {
 		return tcg
 	}
 	var version [2]int
-	if _, _ = fmt.Sscanf(q.version(), "%d.%d", &version[0], &version[1]); slices.Compare(version[:], []int{8, 1}) < 0 {
+	_, _ = fmt.Sscanf(q.version(), "%d.%d", &version[0], &version[1])
+	if slices.Compare(version[:], []int{8, 1}) < 0 {
 		return tcg + ",thread=single"
 	}
 	return tcg

@@ -140,7 +140,8 @@ func (c *conn) set(d *deadline, at time.Time) error {
 		if d.timer != nil {
 			d.timer.Stop()
 		}
-		if d.at = at; time.Until(at) > 0 {
+		d.at = at
+		if time.Until(at) > 0 {
 			d.timer = time.AfterFunc(time.Until(at), func() { _ = c.change(func() {}) })
 		}
 	})

@@ -110,7 +110,8 @@ func (m *Machine) serveSocket(conn net.Conn, path string, attached bool) {
 	hangUp := ""
 	for hangUp == "" {
 		text, _, err := wsutil.ReadClientData(conn)
-		if hangUp = "drop"; err == nil {
+		hangUp = "drop"
+		if err == nil {
 			hangUp = s.handle(text)
 		}
 	}

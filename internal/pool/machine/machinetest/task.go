@@ -89,7 +89,8 @@ func (m *Machine) moveFile(task agent.Task, in io.Reader, out *agent.Sender) (ex
 	}
 	var file []byte
 	var content *agent.Content
-	if m.locked(func() { file, content = m.file, m.content }); content == nil {
+	m.locked(func() { file, content = m.file, m.content })
+	if content == nil {
 		return agent.Exit{Status: 1, Failure: "no such file or directory", Invalid: true, Missing: true}
 	}
 	_ = out.Send(agent.KindReply, agent.Encode(*content))

@@ -9,9 +9,9 @@ import (
 	"github.com/openenvvm/openenvvm/internal/openenv/socket"
 )
 
-// rhythm follows a socket's episodes, to find when its client is about to reset.
+// episodeTracker follows a socket's episodes, to find when its client is about to reset.
 // Some ask for the state after the last step, so that is learnt from the episode before.
-type rhythm struct {
+type episodeTracker struct {
 	mu     sync.Mutex
 	ledger *openenv.Ledger[socket.Message]
 	done   bool
@@ -20,10 +20,12 @@ type rhythm struct {
 	learnt       bool
 }
 
-func newRhythm(path string) *rhythm { return &rhythm{ledger: openenv.NewLedger[socket.Message](path)} }
+func newEpisodeTracker(path string) *episodeTracker {
+	return &episodeTracker{ledger: openenv.NewLedger[socket.Message](path)}
+}
 
 // sent notes a request, and reports whether it is a reset.
-func (r *rhythm) sent(m socket.Message) (isReset bool) {
+func (r *episodeTracker) sent(m socket.Message) (isReset bool) {
 	var parsed openenv.Request
 	if !m.Binary {
 		parsed = openenv.ParseRequest(m.Data)
@@ -42,7 +44,7 @@ func (r *rhythm) sent(m socket.Message) (isReset bool) {
 }
 
 // received notes a message for the client, and reports whether it is the last reply before the next reset.
-func (r *rhythm) received(m socket.Message) (between bool) {
+func (r *episodeTracker) received(m socket.Message) (between bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if _, isReply, _ := r.ledger.Match(m.Data, m.Binary); !isReply {
@@ -53,7 +55,7 @@ func (r *rhythm) received(m socket.Message) (between bool) {
 }
 
 // unanswered returns the requests that still await a reply, oldest first.
-func (r *rhythm) unanswered() []socket.Message {
+func (r *episodeTracker) unanswered() []socket.Message {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.ledger.Awaited()

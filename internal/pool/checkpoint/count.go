@@ -14,8 +14,8 @@ import (
 // cache. So each user's counts of checkpoints are put where all can read them.
 const censusNotice = "checkpoints.json"
 
-// census counts this user's checkpoints by their package's contents.
-func census() map[string]int {
+// countByPackage counts this user's checkpoints by their package's contents.
+func countByPackage() map[string]int {
 	counts := map[string]int{}
 	for _, dir := range allDirs() {
 		if r, err := readRecord(dir); err == nil {
@@ -33,7 +33,7 @@ func Publish() {
 	publishing.Lock()
 	defer publishing.Unlock()
 	var text []byte
-	if counts := census(); len(counts) > 0 {
+	if counts := countByPackage(); len(counts) > 0 {
 		text, _ = json.Marshal(counts) // plain data cannot fail
 	}
 	_ = cache.Post(censusNotice, text) // only a warning depends on it
@@ -42,7 +42,7 @@ func Publish() {
 // Count returns how many checkpoints on this host need a package's contents, whoever made them.
 func Count(pkg *bundle.Bundle) int {
 	contents := contentsOf(pkg)
-	count := census()[contents]
+	count := countByPackage()[contents]
 	for _, text := range cache.Notices(censusNotice) {
 		var theirs map[string]int
 		if json.Unmarshal(text, &theirs) == nil {

@@ -40,8 +40,8 @@ var cgroups = sync.OnceValues(func() (*cgroup.Parent, error) {
 
 var warnOfNoLimits sync.Once
 
-// cell is what a VMM is given of the host: a folder, a network, a user and limits.
-type cell struct {
+// confinement is what a VMM is given of the host: a folder, a network, a user and limits.
+type confinement struct {
 	// base holds dir, in which the VMM runs.
 	base, dir string
 	namespace *network.Namespace
@@ -51,8 +51,8 @@ type cell struct {
 	jail  vmm.Jail
 }
 
-// open makes the cell. The caller closes it, even after an error.
-func (c *cell) open(t *Template, toSave bool) (err error) {
+// open makes the confinement. The caller closes it, even after an error.
+func (c *confinement) open(t *Template, toSave bool) (err error) {
 	if err := t.checkRoom(DiskReserve); err != nil {
 		return err
 	}
@@ -85,7 +85,7 @@ func (c *cell) open(t *Template, toSave bool) (err error) {
 	return c.own("")
 }
 
-func (c *cell) close() error {
+func (c *confinement) close() error {
 	if c.namespace != nil {
 		c.namespace.Close()
 	}
@@ -95,10 +95,10 @@ func (c *cell) close() error {
 	return os.RemoveAll(c.base)
 }
 
-func (c *cell) path(name string) string { return filepath.Join(c.dir, name) }
+func (c *confinement) path(name string) string { return filepath.Join(c.dir, name) }
 
 // own gives files of the folder to the VMM's user.
-func (c *cell) own(names ...string) (err error) {
+func (c *confinement) own(names ...string) (err error) {
 	for _, name := range names {
 		if c.user != 0 {
 			err = errors.Join(err, os.Lchown(c.path(name), c.user, confine.Group))
@@ -108,7 +108,7 @@ func (c *cell) own(names ...string) (err error) {
 }
 
 // provide puts a file that is shared and read-only into the folder. In a chroot, that must be a file of the cache.
-func (c *cell) provide(name, source string) error {
+func (c *confinement) provide(name, source string) error {
 	if c.jail.Root != "" {
 		return os.Link(source, c.path(name))
 	}
@@ -116,7 +116,7 @@ func (c *cell) provide(name, source string) error {
 }
 
 // takeOut makes a file that the VMM wrote part of a snapshot. The VMM has had the folder, and may have put a link there.
-func (c *cell) takeOut(name, to string) error {
+func (c *confinement) takeOut(name, to string) error {
 	if err := os.Rename(c.path(name), to); err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func share(path string, writable bool) error {
 }
 
 // start starts the VMM's process, which cannot outlive this one.
-func (c *cell) start(cmd *exec.Cmd) error {
+func (c *confinement) start(cmd *exec.Cmd) error {
 	// The VMM's user may enter its folder, but none of those above it.
 	dir, err := os.Open(c.dir)
 	if err != nil {
@@ -157,8 +157,11 @@ func (c *cell) start(cmd *exec.Cmd) error {
 			if err := errors.Join(confine.AllowDevicesAndPrograms(c.base), confine.ReapChildren()); err != nil {
 				return err
 			}
-		} else if cmd.SysProcAttr.Pdeathsig = unix.SIGKILL; c.user != 0 {
-			cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(c.user), Gid: confine.Group}
+		} else {
+			cmd.SysProcAttr.Pdeathsig = unix.SIGKILL
+			if c.user != 0 {
+				cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(c.user), Gid: confine.Group}
+			}
 		}
 		if c.group != nil {
 			return c.group.Start(cmd)
