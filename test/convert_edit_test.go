@@ -91,12 +91,14 @@ func putDependenciesFirst(b *testing.B, source string) {
 func BenchmarkConvertAfterEdit(b *testing.B) {
 	release := filepath.Join(*workDir, "release")
 	buildRelease(b, releases[0], release)
+	// Each run has new folders, and so new images.
+	defer exec.Command("sh", "-c", `docker images --format '{{.Repository}}:{{.Tag}}' '*/editbench' | xargs -r docker rmi`).Run() //nolint:errcheck // they only take room
 	for _, layout := range []string{"dependencies-first", "stock"} {
 		b.Run(layout, func(b *testing.B) {
 			rows, edits := timings{}, map[string]func(){}
 			for row, program := range map[string]string{"old": release, "new": binary} {
-				source := filepath.Join(b.TempDir(), "edited")
-				python(b, "-m", "openenv.cli", "init", "edited", "--output-dir", filepath.Dir(source))
+				source := filepath.Join(b.TempDir(), "editbench")
+				python(b, "-m", "openenv.cli", "init", "editbench", "--output-dir", filepath.Dir(source))
 				if layout != "stock" {
 					putDependenciesFirst(b, source)
 				}
@@ -107,7 +109,7 @@ func BenchmarkConvertAfterEdit(b *testing.B) {
 				}
 				convert()
 				edits[row] = func() {
-					file := filepath.Join(source, "server/edited_environment.py")
+					file := filepath.Join(source, "server/editbench_environment.py")
 					check(b, os.WriteFile(file, []byte(read(b, file)+"EDITED = '"+time.Now().Format(time.StampMilli)+"'\n"), 0o644))
 					syscall.Sync()
 					rows.time(row, convert)
