@@ -33,6 +33,7 @@ def made_up_board() -> str:
 
 def made_up_chat(tokenizer: Any) -> str:
     """Return a chat as TRL builds one, in which only the first turn has the empty thought."""
+    tool: Any
     if random.random() < 0.7:
         tool, prompt, turns = Board("").play, PROMPT + f"Board: {'.' * 9} Free cells: {list(range(9))}", []
         for _ in range(random.randint(1, 4)):
