@@ -78,7 +78,7 @@ linters:
     misspell:
       locale: UK
       mode: restricted
-      ignore-rules: [harbor]
+      ignore-rules: [harbor, artifact, artifacts]
   exclusions:
     presets: [std-error-handling]
 formatters:

@@ -162,7 +162,8 @@ func TestAPoolOfAReplacedPackageIsNamed(t *testing.T) {
 
 	source.edit("second", "")
 	stop := convert().await(`The pool \w+ at ` + p.base + ` still serves the old package. Stop it with "([^"]*)"`)[1]
-	if wantPhrases(t, o.says("ps"), "serving (old package)"); !isOutdated() {
+	wantPhrases(t, o.says("ps"), "serving (old package)")
+	if !isOutdated() {
 		t.Error("ps --json does not say that the pool is outdated")
 	}
 	paste(t, stop).succeeds()
@@ -191,7 +192,8 @@ func TestAServerThatFailsPointsToAShell(t *testing.T) {
 	var stdout bytes.Buffer
 	piped := vmCommand(t, "run", probe.path(t), "-i", "--", "probe", "cat")
 	piped.cmd.Stdin, piped.cmd.Stdout = strings.NewReader(bytesOfEveryKind), &stdout
-	if piped.succeeds(); stdout.String() != bytesOfEveryKind {
+	piped.succeeds()
+	if stdout.String() != bytesOfEveryKind {
 		t.Errorf("a pipe got %d bytes of %d", stdout.Len(), len(bytesOfEveryKind))
 	}
 }
@@ -247,7 +249,8 @@ func TestABootCanBeFollowedAndEntered(t *testing.T) {
 
 	check(t, input.Close())
 	poolProcess{p, p.url()}.connect().reset()
-	if wantPhrases(t, p.output(), "The next run will boot again"); visitor.wait() != 0 {
+	wantPhrases(t, p.output(), "The next run will boot again")
+	if visitor.wait() != 0 {
 		t.Errorf("exec gave status %d", visitor.wait())
 	}
 	start().await("Booting the server")

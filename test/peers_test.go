@@ -107,7 +107,7 @@ func TestALostPeerLosesOnlyItsOwnSessions(t *testing.T) {
 	wantError(t, far.exchange(`{"type":"step","data":{}}`), "SESSION_ERROR", "episode is lost")
 	wantPhrases(t, wantStatus(t, http.StatusBadGateway, http.MethodPost, byURL.URL+"/step", "{}"), "session_lost", "has gone")
 	if far.reset().Resets != 1 || call[observation](t, http.MethodPost, byURL.URL+"/reset", "{}").Resets != 1 || own.step(`{}`).Steps != 1 {
-		t.Error("a reset did not mend the lost sessions, or another was harmed")
+		t.Error("a reset did not fix the lost sessions, or another was harmed")
 	}
 }
 

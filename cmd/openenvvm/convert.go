@@ -106,7 +106,7 @@ func convertSet(ctx context.Context, a *app, tasks map[string]string, options co
 	}
 	a.log.Infof("Converted %d tasks into %s; %d had not changed, and %d failed. %s", written, options.Output, unchanged, len(failed), nextStep("Serve them", "pool", options.Output))
 	if len(failed) > 0 {
-		return fmt.Errorf("these tasks failed, and keep any package that they had: %s; mend them and convert again", strings.Join(failed, ", "))
+		return fmt.Errorf("these tasks failed, and keep any package that they had: %s; fix them and convert again", strings.Join(failed, ", "))
 	}
 	return nil
 }

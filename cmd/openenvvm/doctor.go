@@ -16,7 +16,7 @@ func newDoctorCommand(a *app) *cobra.Command {
 	var release, dir string
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check this machine, and say how to mend what is wrong",
+		Short: "Check this machine, and say how to fix what is wrong",
 		Long: `Doctor checks Docker, KVM, the VMMs, TUN, cgroups, limits and disk space, as the user
 who runs it. It exits with 1 if no VM can run, and with 0 if there are only warnings.`,
 		Example: `  sudo openenvvm doctor
@@ -26,7 +26,8 @@ who runs it. It exits with 1 if no VM can run, and with 0 if there are only warn
 			if install {
 				giveBack := owner.Track(dir+"/firecracker", dir+"/jailer")
 				err = doctor.Install(cmd.Context(), release, dir)
-				if giveBack(); err != nil {
+				giveBack()
+				if err != nil {
 					return err
 				}
 				a.log.Infof("Installed Firecracker %s and its jailer in %s", release, dir)
@@ -37,7 +38,8 @@ who runs it. It exits with 1 if no VM can run, and with 0 if there are only warn
 			} else {
 				var rows [][]string
 				for _, c := range checks {
-					if rows = append(rows, []string{string(c.Status), c.Name, c.Message}); c.Remedy != "" {
+					rows = append(rows, []string{string(c.Status), c.Name, c.Message})
+					if c.Remedy != "" {
 						rows = append(rows, []string{"", "", "What to do: " + c.Remedy})
 					}
 				}

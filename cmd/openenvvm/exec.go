@@ -29,7 +29,8 @@ the command's status and output, and exits with 0 whatever that status is.`,
 		Args:              arguments(2, -1, "an id and a command"),
 		ValidArgsFunction: completeID,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			if task.Command = args[1:]; args[1] == "--" {
+			task.Command = args[1:]
+			if args[1] == "--" {
 				task.Command = args[2:]
 			}
 			if task.Env, err = launch.Variables(nil, task.Env); err != nil {

@@ -91,7 +91,8 @@ func (f *poolFlags) settle(cmd *cobra.Command) error {
 	}
 	f.peerKey = cmp.Or(strings.TrimSpace(os.Getenv(peerKeyVariable)), f.token)
 	var badQuota error
-	switch f.quotaBytes, badQuota = units.RAMInBytes(f.quota); {
+	f.quotaBytes, badQuota = units.RAMInBytes(f.quota)
+	switch {
 	case badQuota != nil:
 		return fmt.Errorf("--checkpoint-quota is %q; write a size such as 10GiB", f.quota)
 	case f.keepFailed < 0:

@@ -22,7 +22,8 @@ func newPushCommand(a *app) *cobra.Command {
 }
 
 func (a *app) printReference(reference string, err error) error {
-	if a.screen.SetStatus(""); err == nil {
+	a.screen.SetStatus("")
+	if err == nil {
 		_, err = fmt.Println(reference)
 	}
 	return err

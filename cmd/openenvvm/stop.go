@@ -22,7 +22,8 @@ A session is closed, as if its client had deleted it.`,
 		RunE: func(cmd *cobra.Command, ids []string) (failures error) {
 			for _, id := range ids {
 				err := stopItem(cmd.Context(), id, time.Duration(seconds)*time.Second)
-				if failures = errors.Join(failures, err); err == nil {
+				failures = errors.Join(failures, err)
+				if err == nil {
 					fmt.Println(id)
 				}
 			}

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/openenvvm/openenvvm/internal/text/report"
+	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/validate"
 )
 
@@ -135,7 +135,8 @@ func recordFlags(cmd *cobra.Command, command []string) []string {
 			case "env", "build-arg":
 				value, _, _ = strings.Cut(value, "=")
 			}
-			if value = shellWord(value); flag.Value.Type() == "bool" {
+			value = shell.Join(value)
+			if flag.Value.Type() == "bool" {
 				recorded = append(recorded, strings.TrimSuffix("--"+flag.Name+"="+value, "=true"))
 			} else {
 				recorded = append(recorded, "--"+flag.Name+" "+value)
@@ -143,20 +144,9 @@ func recordFlags(cmd *cobra.Command, command []string) []string {
 		}
 	})
 	if len(command) > 0 {
-		words := []string{"--"}
-		for _, word := range command {
-			words = append(words, shellWord(word))
-		}
-		recorded = append(recorded, strings.Join(words, " "))
+		recorded = append(recorded, "-- "+shell.Join(command...))
 	}
 	return recorded
-}
-
-func shellWord(text string) string {
-	if regexp.MustCompile(`^[\w./:=,@+-]+$`).MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // conclude writes the reports, and returns the verdict.

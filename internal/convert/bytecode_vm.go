@@ -76,7 +76,8 @@ type boundedWriter struct {
 }
 
 func (w *boundedWriter) Write(p []byte) (int, error) {
-	if w.left -= int64(len(p)); w.left < 0 {
+	w.left -= int64(len(p))
+	if w.left < 0 {
 		return 0, fmt.Errorf("the bytecode is over the limit of %d GiB", maxBytecode>>30)
 	}
 	return w.Writer.Write(p)

@@ -93,7 +93,7 @@ func (c *conversion) egress(block openenv.Network) string {
 		return ""
 	}
 	if block.Problem != "" {
-		c.Log.Warnf("The package gets no egress, since the manifest's network block is unclear: %s. Mend it, or pass --egress when you run it", block.Problem)
+		c.Log.Warnf("The package gets no egress, since the manifest's network block is unclear: %s. Fix it, or pass --egress when you run it", block.Problem)
 	}
 	hosts := slices.DeleteFunc(slices.Clone(block.AllowedHosts), func(host string) bool {
 		policy, err := network.ParseEgress(host)

@@ -93,7 +93,8 @@ func (c *conversion) writeFromLayers(ctx context.Context, _ *docker.Image) (cont
 
 	c.Progress.Stage("Compiling Python bytecode in a VM")
 	bytecode, err := c.compileInVM(ctx)
-	if c.bytecodeFailure = err; err != nil {
+	c.bytecodeFailure = err
+	if err != nil {
 		return contents, context.Cause(ctx)
 	}
 	c.Progress.Stage("Adding the bytecode to the root disk")
@@ -143,7 +144,8 @@ func (c *conversion) copyFromEngine(ctx context.Context, image, compiled *docker
 	for i := len(image.Layers); i < len(layers); i++ {
 		layers[i].Keep = isBytecode
 	}
-	if contents, err = rootfs.WriteRoot(ctx, disk, layers); contents.AttributeTool != "" {
+	contents, err = rootfs.WriteRoot(ctx, disk, layers)
+	if contents.AttributeTool != "" {
 		c.Log.Warnf("The image has %s, but the engine leaves ACLs and extended attributes out of the layers that it built. "+
 			"A file that had an ACL gives its group all that the ACL gave anyone. To keep them, convert with bytecode, from an image that has Python 3.7 or later and no ONBUILD",
 			contents.AttributeTool)

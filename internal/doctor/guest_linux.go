@@ -79,7 +79,8 @@ func runGuest(creation *time.Duration) (err error) {
 		return err
 	}
 	defer unix.Munmap(state) //nolint:errcheck // it was just mapped
-	if ioctl(cpu, kvmRun, 0); err != nil {
+	ioctl(cpu, kvmRun, 0)
+	if err != nil {
 		return err
 	}
 	const reasonOffset, dataOffset = 8, 40 // in struct kvm_run

@@ -30,7 +30,7 @@ func examineHost(ctx context.Context) []Check {
 	if found, err := qemu.Find(); err != nil && kvm[0].Status == report.Pass && engine[0].Status == report.Pass {
 		emulator = Check{Name: "qemu", Status: report.Skip, Message: "not found, and not needed"}
 	} else if err != nil {
-		emulator = Check{"qemu", report.Fail, err.Error(), "Install QEMU, or mend KVM and Firecracker."}
+		emulator = Check{"qemu", report.Fail, err.Error(), "Install QEMU, or fix KVM and Firecracker."}
 	} else if weakness := found.Jail().Weakness; weakness != "" {
 		emulator = Check{"qemu", report.Warn, weakness, "Install QEMU where every user can run it, and see docs/security.md for the capabilities."}
 	}

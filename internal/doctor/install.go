@@ -44,7 +44,8 @@ func DefaultDir() string {
 // Install puts a release's firecracker and jailer in dir, once the archive has the digest that is published beside it.
 func Install(ctx context.Context, release, dir string) error {
 	arch := map[string]string{"linux/amd64": "x86_64", "linux/arm64": "aarch64"}[runtime.GOOS+"/"+runtime.GOARCH]
-	if release = "v" + strings.TrimPrefix(release, "v"); arch == "" {
+	release = "v" + strings.TrimPrefix(release, "v")
+	if arch == "" {
 		return errors.New("firecracker runs on Linux for amd64 and arm64 only")
 	} else if !regexp.MustCompile(`^v\d+\.\d+\.\d+$`).MatchString(release) {
 		return fmt.Errorf("%q is not a release of Firecracker; write one such as %s", release, DefaultRelease)

@@ -30,9 +30,9 @@ var warnOfEmulation, warnOfWeakness sync.Once
 
 // Launcher starts VMs of one package.
 type Launcher struct {
-	Bundle *bundle.Bundle
-	VMM    vmm.VMM
-	Fit    vm.Fit
+	Bundle        *bundle.Bundle
+	VMM           vmm.VMM
+	Compatibility vm.Compatibility
 
 	options  Options
 	template *vm.Template
@@ -97,7 +97,7 @@ func New(ctx context.Context, options Options) (_ *Launcher, err error) {
 	if l.template, err = vm.NewTemplate(ctx, config); err != nil {
 		return nil, err
 	}
-	l.Fit, err = l.template.Fit()
+	l.Compatibility, err = l.template.Compatibility()
 	return l, err
 }
 
@@ -145,10 +145,10 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	if err != nil {
 		return nil, err
 	}
-	key := cache.Key(l.Fit, init, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
+	key := cache.Key(l.Compatibility, init, l.options.WarmReset, l.options.GuestPort, l.Bundle.Metadata.PortHints)
 	open := func() (*snapshot.Snapshot, error) { return l.openWarmSnapshot(ctx, key, output) }
 	if l.options.NoServer {
-		key = cache.Key(l.template.BlankKey(l.Fit), init)
+		key = cache.Key(l.template.BlankKey(l.Compatibility), init)
 		open = func() (*snapshot.Snapshot, error) { return snapshot.Open(ctx, key, l.blankBuilder(ctx)) }
 	}
 	for {

@@ -70,7 +70,8 @@ func (l *Ledger[T]) Add(r Request, value T) (forgotten []T) {
 	case l.path == PathHarness || r.Type == "reset" || r.Type == "step" || r.Type == "state":
 		e.pairing, e.kind = inOrder, r.Type
 	}
-	if l.entries = append(l.entries, e); len(l.entries) > maxUnanswered {
+	l.entries = append(l.entries, e)
+	if len(l.entries) > maxUnanswered {
 		forgotten = []T{l.entries[0].value}
 		l.entries = slices.Delete(l.entries, 0, 1)
 	}

@@ -78,7 +78,8 @@ func ReadManifest(dir string) (Manifest, error) {
 		defer root.Close()
 		probe := cmp.Or(doc.text("validation.execution.probe_path"), "validation/runtime.json")
 		if _, statErr := root.Stat(probe); statErr == nil {
-			if m.Probe, _ = textfile.Read(filepath.Join(dir, probe)); !json.Valid(m.Probe) {
+			m.Probe, _ = textfile.Read(filepath.Join(dir, probe))
+			if !json.Valid(m.Probe) {
 				m.Probe, err = nil, errors.Join(err, fmt.Errorf("%s is not JSON", probe))
 			}
 		}

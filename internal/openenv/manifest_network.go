@@ -84,7 +84,8 @@ func readHosts(list *yaml.Node) (hosts []string, plain bool) {
 		return strings.Fields(strings.ReplaceAll(list.Value, ",", " ")), true
 	}
 	for _, item := range list.Content {
-		if item = resolved(item); item.Kind != yaml.ScalarNode {
+		item = resolved(item)
+		if item.Kind != yaml.ScalarNode {
 			return nil, false
 		}
 		hosts = append(hosts, item.Value)

@@ -104,7 +104,8 @@ func (s *stack) change(t *testing.T) {
 	default:
 		f := s.newFile(name)
 		write(f.header, f.content)
-		if s.model[name] = f; f.header.Typeflag == tar.TypeDir {
+		s.model[name] = f
+		if f.header.Typeflag == tar.TypeDir {
 			return
 		}
 	}

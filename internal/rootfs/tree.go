@@ -134,7 +134,8 @@ func (t *tree) find(name string) *node {
 		if at.dir == nil {
 			return nil
 		}
-		if at = at.dir.children[part]; at == nil {
+		at = at.dir.children[part]
+		if at == nil {
 			return nil
 		}
 	}

@@ -62,7 +62,7 @@ func (t *trial) checkConversion(ctx context.Context, run func(context.Context) (
 	if c, found := networkFault(build); found {
 		return c
 	}
-	c := failed("Mend the Dockerfile, so that \"docker build\" succeeds.", "%v", err)
+	c := failed("Fix the Dockerfile, so that \"docker build\" succeeds.", "%v", err)
 	if cause, remedy, found := strings.Cut(c.Message, "\n"); found {
 		c.Message, c.Remedy = cause, remedy
 	}

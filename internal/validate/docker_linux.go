@@ -36,7 +36,7 @@ func (v *vmTrial) checkDocker(ctx context.Context) report.Check {
 	inDocker, inVM := failures(other.result.Checks), failures(v.result.Checks)
 	switch own := onlyInVM(inDocker, inVM); {
 	case own != "":
-		const remedy = "Mend what the failed check names. If that is not the environment's doing, report it to openenvvm."
+		const remedy = "Fix what the failed check names. If that is not the environment's doing, report it to openenvvm."
 		if len(inDocker) > 0 {
 			return failed(remedy, "it fails the %s check only in a VM; in Docker it fails %s: %s", own, inDocker[0].Name, inDocker[0].Message)
 		}

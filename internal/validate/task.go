@@ -86,7 +86,7 @@ func (a attempt) withOutput(c report.Check) report.Check {
 }
 
 func checkSolution(solved attempt) report.Check {
-	const remedy = "Mend the solution or the tests. If only a VM fails, which --against-docker shows, see --memory and --timeout."
+	const remedy = "Fix the solution or the tests. If only a VM fails, which --against-docker shows, see --memory and --timeout."
 	switch reward := solved.Reward(); {
 	case solved.unjudged:
 		return unjudged(solved.err)
@@ -139,6 +139,6 @@ func compareRewards(inVM, inDocker [2]attempt, sameNetwork bool) report.Check {
 	case !sameNetwork:
 		return warned("The container had no allow-list, and no change of network between phases.", "%s", differences)
 	default:
-		return failed("Mend a test that depends on timing, the kernel or the network. Report any other to openenvvm.", "%s", differences)
+		return failed("Fix a test that depends on timing, the kernel or the network. Report any other to openenvvm.", "%s", differences)
 	}
 }

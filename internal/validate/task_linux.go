@@ -61,7 +61,7 @@ func (t *taskTrial) packageOf(dir string) string {
 func (t *taskTrial) checkBuild(ctx context.Context) report.Check {
 	var err error
 	if t.run.Task, err = task.Read(t.run.Dir); err != nil {
-		return failed("Mend the task.", "%v", err)
+		return failed("Fix the task.", "%v", err)
 	}
 	for _, e := range t.run.Task.Environments() {
 		if e.Manifest.GPUs > 0 {

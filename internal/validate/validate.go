@@ -185,7 +185,7 @@ func failed(remedy, format string, args ...any) report.Check {
 
 // unjudged is a fault of this machine or of the command line.
 func unjudged(err error) report.Check {
-	c := failed("The environment was not judged. Mend this, and validate it again.", "%v", err)
+	c := failed("The environment was not judged. Fix this, and validate it again.", "%v", err)
 	c.Status = report.Error
 	return c
 }

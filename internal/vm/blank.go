@@ -23,7 +23,7 @@ import (
 const placeholderSize = 1 << 40
 
 // BlankKey returns a string that is the same for all templates that can share a blank snapshot.
-func (t *Template) BlankKey(fit Fit) string {
+func (t *Template) BlankKey(fit Compatibility) string {
 	shared, c := maps.Clone(fit), t.config
 	delete(shared, packagePart)
 	delete(shared, optionsPart)

@@ -54,7 +54,7 @@ func Read(dir string) (t Task, err error) {
 	}
 	if syntax := new(toml.DecodeError); errors.As(err, &syntax) {
 		line, _ := syntax.Position()
-		return t, fmt.Errorf("%s, line %d: %w; mend it", file, line, err)
+		return t, fmt.Errorf("%s, line %d: %w; fix it", file, line, err)
 	} else if err != nil {
 		return t, fmt.Errorf("%s: %w", file, err)
 	}

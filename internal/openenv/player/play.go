@@ -82,7 +82,8 @@ func WithoutSeed(arguments Object) Object {
 
 // Step plays the action that follows turns, and reports whether there was one.
 func (p Profile) Step(ctx context.Context, session Session, plan Plan, turns Transcript) (turn Turn, played bool) {
-	if turn.Action, turn.Origin = p.choose(plan, turns); turn.Action == nil {
+	turn.Action, turn.Origin = p.choose(plan, turns)
+	if turn.Action == nil {
 		return turn, false
 	}
 	turn.Reply, turn.Err = session.Call(ctx, "step", turn.Action)

@@ -22,7 +22,8 @@ func FuzzFramesFromAGuest(f *testing.F) {
 		c, total := Resume(silent{}, frames), 0
 		for {
 			m, _, err := c.readFrames()
-			if total += len(m.Data); total > len(frames) {
+			total += len(m.Data)
+			if total > len(frames) {
 				t.Fatalf("%d bytes came out of %d", total, len(frames))
 			} else if err != nil {
 				return

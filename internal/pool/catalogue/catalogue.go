@@ -109,7 +109,8 @@ func (c *Catalogue) openMany(ctx context.Context, targets []Target) error {
 		return err
 	}
 	c.setHost(engine)
-	if c.info.Environment = fmt.Sprint(len(targets), " packages"); len(c.folders) > 0 {
+	c.info.Environment = fmt.Sprint(len(targets), " packages")
+	if len(c.folders) > 0 {
 		c.info.Environment, c.info.Dir = "the packages in "+strings.Join(paths, ", "), c.folders[0]
 	}
 	return nil
@@ -187,7 +188,8 @@ func (c *Catalogue) Default() machine.Source {
 func (c *Catalogue) Find(request launch.Request) (machine.Source, error) {
 	if only := c.only.Load(); only != nil {
 		name := only.info.Request.Package
-		if request.Package = cmp.Or(request.Package, name); request.Package == name && request.IsPlain() {
+		request.Package = cmp.Or(request.Package, name)
+		if request.Package == name && request.IsPlain() {
 			return only, nil
 		}
 	}
@@ -214,6 +216,6 @@ func (c *Catalogue) NewStore(quota int64, suffix string) *checkpoint.Store {
 		return checkpoint.NewSharedStore(c.Locate, quota, suffix)
 	}
 	l := only.launcher.Load()
-	c.store = checkpoint.NewStore(l.Bundle, l.Fit, quota, suffix)
+	c.store = checkpoint.NewStore(l.Bundle, l.Compatibility, quota, suffix)
 	return c.store
 }

@@ -53,7 +53,7 @@ func (c *Catalogue) replaceOnly(ctx context.Context, name string, options launch
 	if err := pool.Replace(ctx, next); err != nil {
 		return err
 	}
-	c.store.Replace(l.Bundle, l.Fit)
+	c.store.Replace(l.Bundle, l.Compatibility)
 	c.only.Store(next)
 	return nil
 }

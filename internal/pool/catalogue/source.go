@@ -74,9 +74,9 @@ func (s *source) Checkpoints(ctx context.Context, all *checkpoint.Store) (*check
 	if err != nil {
 		return all, err
 	} else if s.isDefault {
-		return all.For(l.Bundle, l.Fit, launch.Request{}), nil
+		return all.For(l.Bundle, l.Compatibility, launch.Request{}), nil
 	}
-	return all.For(l.Bundle, l.Fit, s.info.Request), nil
+	return all.For(l.Bundle, l.Compatibility, s.info.Request), nil
 }
 
 // These come only once a machine has started, and so the launcher is there.

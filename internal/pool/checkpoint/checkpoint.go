@@ -58,7 +58,7 @@ type Store struct {
 	*scope
 	// folder is named after the package's path, and new checkpoints go into it.
 	folder, contents string
-	fit              vm.Fit
+	fit              vm.Compatibility
 	request          launch.Request
 }
 
@@ -74,7 +74,7 @@ type scope struct {
 }
 
 // NewStore returns the store of a package, for VMs that have fit. The ids of new checkpoints end in suffix.
-func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store {
+func NewStore(pkg *bundle.Bundle, fit vm.Compatibility, quota int64, suffix string) *Store {
 	Publish()
 	s := &Store{folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit}
 	s.scope = &scope{quota: quota, suffix: suffix, has: func(dir string) bool {
@@ -89,7 +89,7 @@ func NewStore(pkg *bundle.Bundle, fit vm.Fit, quota int64, suffix string) *Store
 
 // Replace has a store from [NewStore] list its checkpoints as they fit a later version of the package.
 // One goroutine at a time may call it.
-func (s *Store) Replace(pkg *bundle.Bundle, fit vm.Fit) {
+func (s *Store) Replace(pkg *bundle.Bundle, fit vm.Compatibility) {
 	s.versions.Store(new(slices.Concat(*s.versions.Load(), []*Store{s.For(pkg, fit, launch.Request{})})))
 }
 
@@ -111,7 +111,7 @@ func NewSharedStore(locate func(name string) (dir string), quota int64, suffix s
 }
 
 // For returns the store as it is for the VMs of a request. It has the same checkpoints and quota.
-func (s *Store) For(pkg *bundle.Bundle, fit vm.Fit, request launch.Request) *Store {
+func (s *Store) For(pkg *bundle.Bundle, fit vm.Compatibility, request launch.Request) *Store {
 	return &Store{scope: s.scope, folder: folderOf(pkg.Dir), contents: contentsOf(pkg), fit: fit, request: request}
 }
 

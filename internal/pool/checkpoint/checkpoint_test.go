@@ -31,7 +31,7 @@ func packageAt(dir string, rootfsSize int64) *bundle.Bundle {
 }
 
 func storeOf(pkg *bundle.Bundle) *Store {
-	return NewStore(pkg, vm.Fit{"the package": cache.Key(pkg.Metadata.Files, pkg.Machine)}, 1<<20, "")
+	return NewStore(pkg, vm.Compatibility{"the package": cache.Key(pkg.Metadata.Files, pkg.Machine)}, 1<<20, "")
 }
 
 func writePages(dir string) error {

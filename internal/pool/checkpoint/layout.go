@@ -28,7 +28,7 @@ type record struct {
 	Created time.Time
 	// Contents is a digest of the package's files and size.
 	Contents string
-	Fit      vm.Fit
+	Fit      vm.Compatibility
 	Request  launch.Request `json:",omitzero"`
 }
 

@@ -46,7 +46,7 @@ type Episode struct {
 	Unsaved string
 	// Options and Fit are those that the VM needs.
 	Options launch.Options
-	Fit     vm.Fit
+	Fit     vm.Compatibility
 
 	// Dir is its folder in the cache.
 	Dir string `json:"-"`
@@ -73,7 +73,7 @@ func Keep(launcher *launch.Launcher, guest *vm.VM, e Episode, limit int) error {
 			e.Unsaved = err.Error()
 		}
 	}
-	e.Environment, e.Failed, e.Options, e.Fit = launcher.Bundle.Metadata.EnvName, time.Now(), launcher.Options(), launcher.Fit
+	e.Environment, e.Failed, e.Options, e.Fit = launcher.Bundle.Metadata.EnvName, time.Now(), launcher.Options(), launcher.Compatibility
 	text, _ := json.Marshal(e) // plain data cannot fail
 	if err := os.WriteFile(filepath.Join(draft, recordFile), text, 0o600); err != nil {
 		return err
@@ -136,7 +136,7 @@ func (e Episode) Visit(ctx context.Context, log logrus.FieldLogger, use func(*vm
 		return err
 	}
 	defer func() { err = errors.Join(err, launcher.Close()) }()
-	if changes := launcher.Fit.Changes(e.Fit); changes != "" {
+	if changes := launcher.Compatibility.Changes(e.Fit); changes != "" {
 		return fmt.Errorf(`the VM of %s no longer fits, as %s; "%s" still shows its output`, e.ID, changes, shell.Self("logs", e.ID))
 	}
 	guest, err := launcher.Restore(ctx, filepath.Join(e.Dir, vmFolder), agent.ReseedNone, vm.Output{Stdout: io.Discard, Stderr: io.Discard})

@@ -13,8 +13,12 @@ import (
 // Reset is the message for a reset over /ws, without its spaces. Two that are equal ask for the same.
 type Reset string
 
-// NoReset stands for any other request, and PlainReset is the stock client's with no arguments.
-const NoReset, PlainReset Reset = "", `{"data":{},"type":"reset"}`
+const (
+	// NoReset stands for any other request.
+	NoReset Reset = ""
+	// PlainReset is the stock client's with no arguments.
+	PlainReset Reset = `{"data":{},"type":"reset"}`
+)
 
 // maxReset bounds what a pool remembers of its clients' requests.
 const maxReset = 64 << 10

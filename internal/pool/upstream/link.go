@@ -131,7 +131,8 @@ func (l *link) record(p *pending, written chan struct{}) (previous <-chan struct
 	sent := p.Parsed
 	p.awaited = p.NeedsReply || sent.ExpectsReply(l.path)
 	// Each client chooses its own ids, so two may have the same one in flight.
-	if p.renamed = p.awaited && sent.IsCall(l.path) && (!sent.ExpectsReply(l.path) || l.ledger.HasID(sent.Call.ID)); p.renamed {
+	p.renamed = p.awaited && sent.IsCall(l.path) && (!sent.ExpectsReply(l.path) || l.ledger.HasID(sent.Call.ID))
+	if p.renamed {
 		l.renames++
 		sent.Call.ID = fmt.Appendf(nil, `"openenvvm-%d"`, l.renames)
 		p.Message.Data = openenv.WithID(l.path, p.Message.Data, sent.Call.ID)

@@ -145,7 +145,8 @@ func (s *Server) explain(l *link, err error) error {
 	if !state.open {
 		return errClosedByPool
 	}
-	if err = (&BrokenError{err}); state.claimed {
+	err = (&BrokenError{err})
+	if state.claimed {
 		s.end(err)
 	}
 	return err

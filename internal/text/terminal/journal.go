@@ -67,7 +67,8 @@ func (j *Journal) Follow(ctx context.Context, visit func([]Entry)) {
 	for position := 0; ; {
 		last := ctx.Err() != nil
 		entries, next, grown := j.since(position)
-		if visit(entries); last {
+		visit(entries)
+		if last {
 			return
 		}
 		position = next

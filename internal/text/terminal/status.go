@@ -85,7 +85,8 @@ func (s *Screen) erase() {
 // fit cuts text to a number of columns, since a line that wraps cannot be erased.
 func fit(text string, columns int) string {
 	for i, r := range text {
-		if columns -= runeWidth(r); columns < 0 {
+		columns -= runeWidth(r)
+		if columns < 0 {
 			return text[:i]
 		}
 	}

@@ -100,7 +100,7 @@ func (s *packageSource) Next(ctx context.Context, output vm.Output) (machine.Mac
 }
 
 func (s *packageSource) Checkpoints(_ context.Context, all *checkpoint.Store) (*checkpoint.Store, error) {
-	return all.For(&bundle.Bundle{Dir: s.info.Key}, vm.Fit{"the package": s.info.Key}, s.info.Request), nil
+	return all.For(&bundle.Bundle{Dir: s.info.Key}, vm.Compatibility{"the package": s.info.Key}, s.info.Request), nil
 }
 
 func (s *packageSource) Close() error {

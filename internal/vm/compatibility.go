@@ -20,9 +20,9 @@ import (
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
-// Fit has a digest of each thing whose change would make a capture wrong, under a name that a user knows it by.
+// Compatibility has a digest of each thing whose change would make a capture wrong, under a name that a user knows it by.
 // Checkpoints store it and must outlive every release, so neither a name nor the way to its digest may change.
-type Fit map[string]string
+type Compatibility map[string]string
 
 const (
 	vmmPart, packagePart, optionsPart = "the VMM", "the package", "the options"
@@ -32,7 +32,7 @@ const (
 )
 
 // Changes says what keeps a capture with an earlier fit from being restored under f, if anything does.
-func (f Fit) Changes(earlier Fit) string {
+func (f Compatibility) Changes(earlier Compatibility) string {
 	changed := slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(part string) bool {
 		switch part {
 		case protocolPart, hardwarePart:
@@ -51,8 +51,8 @@ func (f Fit) Changes(earlier Fit) string {
 	return "there has been a change to " + strings.Join(changed, " and ")
 }
 
-// Fit returns what this template's captures depend on.
-func (t *Template) Fit() (Fit, error) {
+// Compatibility returns what this template's captures depend on.
+func (t *Template) Compatibility() (Compatibility, error) {
 	c := t.config
 	program, err := vmmKey(c.VMM)
 	if err != nil {
@@ -66,7 +66,7 @@ func (t *Template) Fit() (Fit, error) {
 	for _, disk := range c.Volumes {
 		volumes = append(volumes, disk.Key)
 	}
-	return Fit{
+	return Compatibility{
 		vmmPart:             program,
 		protocolPart:        strconv.Itoa(agent.Protocol),
 		hardwarePart:        strconv.Itoa(vmm.Hardware),

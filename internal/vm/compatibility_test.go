@@ -14,8 +14,8 @@ import (
 
 func TestAFitTakesEarlierVersionsButNoLaterOnes(t *testing.T) {
 	t.Setenv(cache.Variable, t.TempDir())
-	now := Fit{protocolPart: "10", hardwarePart: "2", "the package": "a"}
-	for want, changes := range map[string][]Fit{
+	now := Compatibility{protocolPart: "10", hardwarePart: "2", "the package": "a"}
+	for want, changes := range map[string][]Compatibility{
 		"": {{protocolPart: "9", hardwarePart: "1"}, {protocolPart: "", hardwarePart: "", "openenvvm": "another build"}},
 		"there has been a change to the agent's protocol":                 {{protocolPart: "11"}},
 		"there has been a change to the package and the virtual hardware": {{hardwarePart: "3", "the package": "b"}},
@@ -34,7 +34,7 @@ func TestAFitThatNamesTheVMMsFileSurvivesAReinstall(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv(cache.Variable, t.TempDir())
 	t.Setenv("PATH", dir)
-	install := func(bytes string) (byFile, byBytes Fit) {
+	install := func(bytes string) (byFile, byBytes Compatibility) {
 		for _, name := range []string{"qemu-system-x86_64", "qemu-system-aarch64"} {
 			if os.WriteFile(dir+"/new", []byte(bytes), 0o755) != nil || os.Rename(dir+"/new", filepath.Join(dir, name)) != nil {
 				t.Fatal("could not install", name)
@@ -48,12 +48,12 @@ func TestAFitThatNamesTheVMMsFileSurvivesAReinstall(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return Fit{vmmPart: cache.Key(program.Name(), program.Identity(), program.Jail().OwnUser)}, Fit{vmmPart: key, protocolPart: "1"}
+		return Compatibility{vmmPart: cache.Key(program.Name(), program.Identity(), program.Jail().OwnUser)}, Compatibility{vmmPart: key, protocolPart: "1"}
 	}
 	byFile, byBytes := install("one build")
 	_, reinstalled := install("one build")
 	_, upgraded := install("another")
-	for _, earlier := range []Fit{byFile, byBytes} {
+	for _, earlier := range []Compatibility{byFile, byBytes} {
 		if same, other := reinstalled.Changes(earlier), upgraded.Changes(earlier); same != "" || other == "" {
 			t.Errorf("%v: the same bytes give %q, and others %q", earlier, same, other)
 		}
