@@ -24,5 +24,6 @@ need_harbor_venv() {
   echo "$*" >"$dir/requirements"
 }
 
+# shellcheck disable=SC2034 # the scripts that source this use it
 harbor_venv=$dev_dir/harbor
 need_harbor() { need_harbor_venv harbor harbor==0.26.0 pytest; }
