@@ -52,7 +52,8 @@ class LocalPool:
         with locked(self._packages / f".{name}.lock"):
             if (task_dir, force_build) not in self._converted:
                 self._convert(task_dir, name, force_build)
-                self._converted.add((task_dir, force_build))
+                # A separate verifier never forces a build, and must not undo one.
+                self._converted |= {(task_dir, force_build), (task_dir, False)}
         return package_name(name, environment_dir)
 
     def _convert(self, task_dir: Path, name: str, force_build: bool) -> None:
