@@ -127,7 +127,7 @@ func TestATaskRunsAsItsFolderSays(t *testing.T) {
 	wantPhrases(t, wantStatus(t, http.StatusConflict, http.MethodGet, s.URL+"/state", ""), "no_server")
 
 	own := p.createWith(`{"package":"plain","memory_mb":320,"env":{"OWN":"$x"},"egress":"none"}`)
-	if got := p.sh(own.ID, `cat /name; echo "$OWN"; ls /cmd-ran; grep -c '^eth0.00000000' /proc/net/route; awk '/MemTotal/ { print ($2 > 262144) }' /proc/meminfo`); got != "plain\n$x\n0\n1\n" {
+	if got := p.sh(own.ID, `cat /name; echo "$OWN"; ls /cmd-ran; bash -c ': </dev/tcp/host.docker.internal/53' || echo offline; awk '/MemTotal/ { print ($2 > 262144) }' /proc/meminfo`); got != "plain\n$x\noffline\n1\n" {
 		t.Errorf("the session with its own request printed %q", got)
 	}
 	p.sh(own.ID, "echo saved >/note")
