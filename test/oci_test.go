@@ -105,7 +105,7 @@ func TestPackagesGoThroughARegistry(t *testing.T) {
 	command("validate", "oci:"+ref, "--cold").start().await(`pass +episode`)
 
 	image, _, imageConfig := privateImage(t)
-	o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "convert registry:")
+	o.command("pull", image, "-o", dir+"/image").withEnv("DOCKER_CONFIG="+imageConfig).fails("not a package", "put registry: before its name", "convert --help")
 	if strings.Contains(pushed.output(), "secret") {
 		t.Error("the password was shown")
 	}

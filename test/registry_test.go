@@ -59,7 +59,7 @@ func TestConvertPullsWithTheUsersCredentials(t *testing.T) {
 	args := convertArgs(dir, pkg, "--base-image", "unreachable.invalid/base="+ref)
 	host := "DOCKER_HOST=" + dockerHost(t)
 
-	openenvvm(t, args...).withEnv(host, "DOCKER_CONFIG="+t.TempDir()).fails(ref, "docker login")
+	openenvvm(t, args...).withEnv(host, "DOCKER_CONFIG="+t.TempDir()).fails(ref, "logged in to its registry")
 	openenvvm(t, args...).withEnv(host, "DOCKER_CONFIG="+dockerConfig).succeeds()
 	if got := debugfs(t, pkg, "cat /marker"); got != marker {
 		t.Errorf("the root disk has %q, want %q", got, marker)
