@@ -69,8 +69,9 @@ soak:
 fuzz:
 	@scripts/fuzz $(ARGS)
 
+# Without -v, Go cuts a benchmark's rows at the tenth.
 bench:
-	@scripts/with-testbed scripts/go-test-as-root ./test -run '^$$' -bench . -benchtime 1x $(ARGS)
+	@scripts/with-testbed scripts/go-test-as-root ./test -v -run '^$$' -bench . -benchtime 1x $(ARGS)
 
 kernel:
 	@scripts/with-testbed scripts/kernel
