@@ -40,20 +40,29 @@ func Post(name string, text []byte) error {
 
 // Notices returns what other users have posted under a name, in this cache and in root's.
 func Notices(name string) (texts [][]byte) {
+	eachPosted(func(path string, inOwnCache bool) {
+		user, posted := strings.CutSuffix(filepath.Base(path), "."+name)
+		if posted && (!inOwnCache || user != userFolder()) {
+			texts = append(texts, readNotice(path))
+		}
+	})
+	return texts
+}
+
+// eachPosted visits the files that lie beside the users' folders, in this cache and in root's.
+func eachPosted(visit func(path string, inOwnCache bool)) {
 	own, err := root()
 	if err != nil {
-		return nil
+		return
 	}
 	for _, dir := range slices.Compact([]string{own, systemRoot}) {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
-			user, posted := strings.CutSuffix(entry.Name(), "."+name)
-			if posted && entry.Type().IsRegular() && (dir != own || user != userFolder()) {
-				texts = append(texts, readNotice(filepath.Join(dir, entry.Name())))
+			if entry.Type().IsRegular() {
+				visit(filepath.Join(dir, entry.Name()), dir == own)
 			}
 		}
 	}
-	return texts
 }
 
 func readNotice(path string) []byte {

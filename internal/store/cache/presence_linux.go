@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -49,19 +48,11 @@ func PostPresence(name string, text []byte) (withdraw func(), err error) {
 
 // Presences returns those of every user, in this cache and in root's.
 func Presences() (all []Presence) {
-	own, err := root()
-	if err != nil {
-		return nil
-	}
-	for _, dir := range slices.Compact([]string{own, systemRoot}) {
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			user, _, posted := strings.Cut(entry.Name(), presenceMark)
-			if path := filepath.Join(dir, entry.Name()); posted && entry.Type().IsRegular() && isHeld(path) {
-				all = append(all, Presence{Text: readNotice(path), ByRoot: user == "uid0"})
-			}
+	eachPosted(func(path string, _ bool) {
+		if user, _, posted := strings.Cut(filepath.Base(path), presenceMark); posted && isHeld(path) {
+			all = append(all, Presence{Text: readNotice(path), ByRoot: user == "uid0"})
 		}
-	}
+	})
 	return all
 }
 
