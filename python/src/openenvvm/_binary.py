@@ -120,5 +120,5 @@ def convert(source: str, package: Path, convert_args: Sequence[str]) -> None:
         entries = [_log.parse(line) for line in process.stderr]
         if process.wait() != 0:
             # A set's last words name the tasks that failed, and its warnings say why.
-            causes = [entry.msg for entry in entries if entry.level == "warning" and is_folder_of_tasks(source)]
+            causes = [entry.msg for entry in entries if entry.level == "warning"] if is_folder_of_tasks(source) else []
             raise StartError("\n".join([*causes, _log.last_words(entries)]))
