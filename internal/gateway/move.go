@@ -70,14 +70,14 @@ func (s *clusterStream) serve(ctx context.Context, c *client) error {
 		return s.remote.serve(ctx, c)
 	}
 	var reset []socket.Message
-	if episodeTracker, pool := s.remote.episodeTracker, s.remote.router.pool; s.local.owned {
+	if episodes, pool := s.remote.episodeTracker, s.remote.router.pool; s.local.owned {
 		s.local.leavesAt = func(m socket.Message) bool {
-			if episodeTracker.sent(m) && pool.Draining() && s.local.session.Describe().Resets > 0 {
+			if episodes.sent(m) && pool.Draining() && s.local.session.Describe().Resets > 0 {
 				reset = append(reset, m)
 			}
 			return reset != nil
 		}
-		s.local.leavesAfter = func(m socket.Message) bool { return episodeTracker.received(m) && pool.Draining() }
+		s.local.leavesAfter = func(m socket.Message) bool { return episodes.received(m) && pool.Draining() }
 	}
 	if err := s.local.serve(ctx, c); reset == nil {
 		return err
