@@ -18,10 +18,11 @@ import (
 )
 
 var (
-	benchSource = flag.String("source", "", "the absolute path of an environment to measure and serve, instead of one of the examples")
-	sourceStep  = flag.String("action", `{"code": "print(42)"}`, "an action that the environment of -source takes any number of times")
-	benchCrowd  = flag.Int("clients", 64, "how many clients BenchmarkCrowd connects")
-	benchRuns   = flag.Int("runs", 5, "how many interleaved runs each median is of")
+	benchSource  = flag.String("source", "", "the absolute path of an environment to measure and serve, instead of one of the examples")
+	sourceStep   = flag.String("action", `{"code": "print(42)"}`, "an action that the environment of -source takes any number of times")
+	benchCrowd   = flag.Int("clients", 64, "how many clients BenchmarkCrowd connects")
+	benchPackage = flag.String("package", "", "the absolute path of a package to measure, instead of converting -source")
+	benchRuns    = flag.Int("runs", 5, "how many interleaved runs each median is of")
 )
 
 // This asserts that every row is measured, and nothing of how fast it is.
@@ -29,7 +30,7 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	t.Parallel()
 	needTime(t)
 	pkg, live, args := probe, []int{1, 3}, []string{"--runs", "1", "--live", "3,1"}
-	if *benchSource != "" {
+	if *benchSource != "" || *benchPackage != "" {
 		pkg, live, args = measured(), []int{1}, []string{"--runs", fmt.Sprint(*benchRuns), "--live", "1", "--boot-timeout", startPatience().String()}
 	}
 	rows := []string{
@@ -83,11 +84,21 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 }
 
 var measured = sync.OnceValue(func() *fixture {
-	if *benchSource == "" {
+	if *benchPackage != "" {
+		return &fixture{given: *benchPackage, convert: func() error { return nil }}
+	} else if *benchSource == "" {
 		return boardEnv
 	}
 	return newFixture(filepath.Base(*benchSource), folder(*benchSource))
 })
+
+// measuredOrProbe is for benchmarks that any server will do for. It also returns an action that the server takes.
+func measuredOrProbe() (_ *fixture, action string) {
+	if *benchSource == "" && *benchPackage == "" {
+		return probe, "{}"
+	}
+	return measured(), *sourceStep
+}
 
 // timings are the samples of each row of a benchmark.
 type timings map[string][]time.Duration
@@ -95,8 +106,10 @@ type timings map[string][]time.Duration
 func (t timings) time(row string, work func()) {
 	began := time.Now()
 	work()
-	t[row] = append(t[row], time.Since(began))
+	t.add(row, time.Since(began))
 }
+
+func (t timings) add(row string, took time.Duration) { t[row] = append(t[row], took) }
 
 func (t timings) median(row string) float64 {
 	return slices.Sorted(slices.Values(t[row]))[len(t[row])/2].Seconds()
@@ -110,6 +123,13 @@ func (t timings) report(b *testing.B, pairs ...[2]string) {
 	}
 	for _, pair := range pairs {
 		b.ReportMetric(t.median(pair[0])/t.median(pair[1]), pair[0]+"/"+pair[1])
+		if over, under := t[pair[0]], t[pair[1]]; len(over) == len(under) {
+			ratios := make([]float64, len(over))
+			for i := range over {
+				ratios[i] = over[i].Seconds() / under[i].Seconds()
+			}
+			b.Logf("%s/%s from %.3f to %.3f, run by run", pair[0], pair[1], slices.Min(ratios), slices.Max(ratios))
+		}
 	}
 }
 

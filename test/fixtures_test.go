@@ -3,6 +3,7 @@
 package test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,6 +19,8 @@ import (
 type fixture struct {
 	name    string
 	convert func() error
+	// given, if not empty, is where it is already.
+	given string
 }
 
 var (
@@ -63,7 +66,7 @@ func newFixture(name string, source func() (string, error), flags ...string) *fi
 
 // location has characters that QEMU's options and shells treat specially.
 func (f *fixture) location() string {
-	return filepath.Join(*workDir, "päckages, $all of them", f.name+".microvm")
+	return cmp.Or(f.given, filepath.Join(*workDir, "päckages, $all of them", f.name+".microvm"))
 }
 
 func (f *fixture) path(t testing.TB) string {

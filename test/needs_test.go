@@ -49,7 +49,7 @@ func needTime(t *testing.T) {
 }
 
 // madeOutside returns a folder of the test's own, which fill fills where there are Docker, Git and Go.
-func madeOutside(t *testing.T, fill func(dir string)) string {
+func madeOutside(t testing.TB, fill func(dir string)) string {
 	dir := filepath.Join(*workDir, "made", t.Name())
 	if !*prepared {
 		check(t, os.RemoveAll(dir))

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"testing"
 )
@@ -81,46 +80,4 @@ func TestWhatAReleaseStoredStillOpens(t *testing.T) {
 			p.connect().reset()
 		})
 	}
-}
-
-// BenchmarkAgainstRelease times this build and the last release in turn, on the same package.
-func BenchmarkAgainstRelease(b *testing.B) {
-	release := filepath.Join(*workDir, "release")
-	buildRelease(b, releases[len(releases)-1], release)
-	type build struct {
-		name              string
-		onDemand, standby poolProcess
-	}
-	start := func(name, program string) build {
-		cache := b.TempDir()
-		pool := func(size string) poolProcess {
-			p := vmCommand(b, "pool", probe.path(b), "-n", size).withOwnCache(cache)
-			p.cmd.Path = program
-			return serving(p)
-		}
-		started := build{name, pool("0"), pool("1")}
-		started.onDemand.delete(started.onDemand.create().ID) // even such a pool starts one VM ahead
-		return started
-	}
-	builds, rows := []build{start("old", release), start("new", binary)}, timings{}
-	play := func(p poolProcess, row, stepRow string) {
-		for _, each := range builds {
-			each.onDemand.settle(0)
-			each.standby.settle(1)
-		}
-		var s socket
-		rows.time(row, func() { s = p.connect(); s.reset() })
-		for range 10 {
-			rows.time(stepRow, func() { s.step(`{}`) })
-		}
-		_ = s.CloseNow()
-	}
-	for range 10 * *benchRuns {
-		slices.Reverse(builds)
-		for _, each := range builds {
-			play(each.onDemand, "restore-"+each.name, "step-"+each.name)
-			play(each.standby, "standby-"+each.name, "step-"+each.name)
-		}
-	}
-	rows.report(b, [2]string{"restore-new", "restore-old"}, [2]string{"standby-new", "standby-old"}, [2]string{"step-new", "step-old"})
 }
