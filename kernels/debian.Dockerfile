@@ -19,7 +19,7 @@ RUN set -e; \
     mkdir /out; \
     cp tree/boot/vmlinuz-* /out/vmlinuz; \
     order=10; \
-    for module in virtio_mmio virtio_blk failover net_failover virtio_net overlay; do \
+    for module in virtio_mmio virtio_blk failover net_failover virtio_net overlay virtio_balloon; do \
         order=$((order + 1)); \
         find tree -name "$module.ko.xz" -exec cp {} "/out/$order-$module.ko.xz" ';'; \
     done; \

@@ -33,7 +33,6 @@ type app struct {
 }
 
 func main() {
-	takeOtherRole()
 	hideSecrets()
 	owner.AdoptLogins()
 	os.Exit(runCommand())

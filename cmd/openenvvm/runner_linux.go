@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/control"
@@ -35,7 +36,8 @@ type servedVM struct {
 	launcher    *launch.Launcher
 	flushOutput func()
 	// clients counts its connections, and grows only while it is the one that is served.
-	clients sync.WaitGroup
+	clients   sync.WaitGroup
+	hadClient atomic.Bool
 }
 
 func (r *runner) current() *servedVM {
@@ -145,6 +147,7 @@ func (r *runner) forward() (stop func()) {
 				alive, cancel := guest.WhileAlive(ctx)
 				defer cancel()
 				defer context.AfterFunc(alive, func() { _ = client.Close() })()
+				guest.hadClient.Store(true)
 				relay.JoinDialled(alive, client, guest.Dial)
 			})
 		})
@@ -169,6 +172,9 @@ func (r *runner) awaitEnd(ctx context.Context) error {
 
 // stop gives the server its stop signal, and its grace unless ctx ends first.
 func (v *servedVM) stop(ctx context.Context) {
+	if v.hadClient.Load() {
+		v.RecordWorkingSet() // run passes bytes on unread, so it does not know when the first reset was
+	}
 	grace, cancel := context.WithTimeout(ctx, stopGrace)
 	defer cancel()
 	v.Stop(grace)

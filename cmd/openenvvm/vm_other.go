@@ -22,7 +22,6 @@ var runGuest convert.GuestRunner
 
 func internalCommands(*app) []*cobra.Command { return nil }
 
-func takeOtherRole()  {}
 func gainPrivileges() {}
 func hideSecrets()    {}
 

@@ -13,6 +13,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/network/sockets"
 )
 
 // Container is a container that is reached from this machine.
@@ -26,7 +27,7 @@ func (c *Container) IsLocal() bool {
 
 // Listeners returns the container's TCP sockets that listen.
 func (c *Container) Listeners() []netip.AddrPort {
-	return network.ReadSockets(fmt.Sprintf("/proc/%d/net", c.PID)).Listeners
+	return sockets.Read(fmt.Sprintf("/proc/%d/net", c.PID)).Listeners
 }
 
 // PrivateMemory returns the bytes that the container's processes share with no file. Its shim is not counted.

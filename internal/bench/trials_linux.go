@@ -129,7 +129,7 @@ func (s *subject) tryFloor(ctx context.Context) error {
 }
 
 func (s *subject) trySteps(ctx context.Context) error {
-	guest, err := s.launcher.Next(ctx, silent)
+	guest, err := s.launcher.Next(ctx, false, silent)
 	if err != nil {
 		return err
 	}

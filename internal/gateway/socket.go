@@ -26,6 +26,10 @@ import (
 // sessionHeader gives a socket's session id in the answer to its handshake.
 const sessionHeader = "Openenvvm-Session"
 
+// readAhead is how many messages are read before a session takes them. A stock client that gives up
+// waiting for its VM has sent a reset and a "close", and the end of its socket lies behind both.
+const readAhead = 2
+
 // client is a client's socket.
 type client struct {
 	conn  *websocket.Conn
@@ -85,7 +89,7 @@ func (g *Gateway) refuseSocket(w http.ResponseWriter, r *http.Request, path stri
 }
 
 func (g *Gateway) accept(w http.ResponseWriter, r *http.Request) (_ *client, err error) {
-	c := &client{stall: g.config.StallTimeout, request: r.Context(), requests: make(chan socket.Message, 1), log: g.config.Log}
+	c := &client{stall: g.config.StallTimeout, request: r.Context(), requests: make(chan socket.Message, readAhead), log: g.config.Log}
 	c.hear()
 	c.conn, err = websocket.Accept(w, r, &websocket.AcceptOptions{
 		InsecureSkipVerify: true, // guard has checked the origin

@@ -18,17 +18,21 @@ import (
 	"github.com/openenvvm/openenvvm/internal/guest/reseed"
 )
 
-// IsInit reports whether this process is PID 1 of a guest.
-func IsInit() bool { return os.Getpid() == 1 && os.Getenv(agent.GuestVariable) != "" }
-
-// Main runs the guest until the host ends it. If the guest cannot be set up,
-// it says why on the console and ends the VM.
-func Main() {
-	fmt.Println("openenvvm:", run())
+// This takes a guest's PID 1 over before the packages that only the host needs are initialised.
+func init() {
+	if os.Getpid() != 1 || os.Getenv(agent.GuestVariable) == "" {
+		return
+	}
+	// Initialisers are tied to the main thread, which would cost each request a switch.
+	failed := make(chan error)
+	go func() { failed <- run() }()
+	fmt.Println("openenvvm:", <-failed)
 	_ = unix.IoctlSetInt(1, unix.TCSBRK, 1) // wait for the console to drain
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	os.Exit(1)
 }
 
+// run serves the host until that ends the VM. It returns only if the guest cannot be set up.
 func run() error {
 	began := initStart()
 	var boot agent.Boot

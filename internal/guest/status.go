@@ -11,7 +11,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/guest/proc"
-	"github.com/openenvvm/openenvvm/internal/network"
+	"github.com/openenvvm/openenvvm/internal/network/sockets"
 )
 
 // maxListeners keeps a Status within one frame.
@@ -19,7 +19,7 @@ const maxListeners = 256
 
 func readStatus() (agent.Status, error) {
 	status := agent.Status{AvailableMiB: int(availableKiB() >> 10)}
-	status.Listeners = slices.DeleteFunc(network.ReadSockets("/proc/net").Listeners, func(l netip.AddrPort) bool { return l.Port() == agent.Port })
+	status.Listeners = slices.DeleteFunc(sockets.Read("/proc/net").Listeners, func(l netip.AddrPort) bool { return l.Port() == agent.Port })
 	status.Listeners = status.Listeners[:min(len(status.Listeners), maxListeners)]
 
 	var user, nice, system, idle, waiting uint64
@@ -53,7 +53,7 @@ func memoryKills() int { return int(proc.Read("/proc/vmstat").Number("oom_kill "
 
 // connectionWarning names the connections that a snapshot is about to cut.
 func connectionWarning() string {
-	peers := network.ReadSockets("/proc/net").Outbound
+	peers := sockets.Read("/proc/net").Outbound
 	if len(peers) == 0 {
 		return ""
 	}

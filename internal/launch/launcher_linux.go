@@ -37,6 +37,7 @@ type Launcher struct {
 	options  Options
 	template *vm.Template
 	snapshot *snapshot.Snapshot
+	spares   *vm.Spares
 	volumes  []volume.Disk
 	// release lets a package from a registry be evicted.
 	release func()
@@ -122,6 +123,9 @@ func CheckHost(options Options) (vmm.VMM, error) {
 // Close releases the snapshot and removes the launcher's files.
 func (l *Launcher) Close() (err error) {
 	defer l.release()
+	if l.spares != nil {
+		l.spares.Close()
+	}
 	if l.template != nil {
 		err = l.template.Close()
 	}
@@ -156,9 +160,13 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 			if l.snapshot, err = open(); err != nil {
 				return nil, err
 			}
+			l.template.Prefetch(l.snapshot.Dir)
 		}
 		guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
 		if err == nil {
+			if l.spares == nil {
+				l.spares = l.template.NewSpares(l.snapshot.Dir)
+			}
 			return l.withImage(ctx, guest)
 		} else if l.snapshot.Built || ctx.Err() != nil || vm.IsHostFault(err) {
 			return nil, err
@@ -172,12 +180,12 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 	}
 }
 
-// Next starts one more VM. It is safe for concurrent use.
-func (l *Launcher) Next(ctx context.Context, output vm.Output) (*vm.VM, error) {
+// Next starts one more VM. If that is yielding, it gives way to those that run until it is ready. It is safe for concurrent use.
+func (l *Launcher) Next(ctx context.Context, yielding bool, output vm.Output) (*vm.VM, error) {
 	if l.options.Cold {
 		return l.Boot(ctx, output)
 	}
-	guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
+	guest, err := restoreInTime(ctx, func(ctx context.Context) (*vm.VM, error) { return l.spares.Restore(ctx, yielding, output) })
 	if err != nil {
 		return nil, err
 	}
@@ -208,9 +216,13 @@ func (l *Launcher) TempDir() (string, error) { return l.template.TempDir("fork-"
 
 // Restore starts a VM from the snapshot or the capture in dir.
 func (l *Launcher) Restore(ctx context.Context, dir string, scope agent.Scope, output vm.Output) (*vm.VM, error) {
+	return restoreInTime(ctx, func(ctx context.Context) (*vm.VM, error) { return l.template.Restore(ctx, dir, scope, output) })
+}
+
+func restoreInTime(ctx context.Context, restore func(context.Context) (*vm.VM, error)) (*vm.VM, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, restoreTimeout, fmt.Errorf("the VM did not answer within %v", restoreTimeout))
 	defer cancel()
-	guest, err := l.template.Restore(ctx, dir, scope, output)
+	guest, err := restore(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("restoring the snapshot: %w", err)
 	}

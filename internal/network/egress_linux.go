@@ -51,8 +51,7 @@ type egress struct {
 type relaying struct {
 	mu sync.Mutex
 	// stop ends the relay and its connections, and waits for that. It is nil before the first.
-	stop       func()
-	redirected bool
+	stop func()
 	// attempts counts the guest's queries and connections, allowed or not.
 	attempts atomic.Int64
 }
@@ -85,13 +84,13 @@ func (n *Namespace) Relay(policy Policy, refused func(netip.AddrPort)) error {
 		}
 		return err
 	})
-	if err != nil || n.relaying.redirected || policy.Widest().isSealed() {
+	if err != nil || n.redirected || policy.Widest().isSealed() {
 		return err
 	}
 	if err := n.redirect(); err != nil {
 		return fmt.Errorf("adding the nftables rule for egress: %w", err)
 	}
-	n.relaying.redirected = true
+	n.redirected = true
 	return nil
 }
 

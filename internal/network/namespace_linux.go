@@ -23,26 +23,44 @@ import (
 // its sockets and starts its VMM. It has no name, so nothing is left of it
 // once that thread and the VMM are gone, however they went.
 type Namespace struct {
-	link   Link
-	tap    netlink.Link
-	calls  chan func()
-	thread int
-
-	closed context.Context
-	close  context.CancelFunc
-	// users are the thread, and work that must end before the namespace has.
-	users    sync.WaitGroup
+	*lasting
+	closed   context.Context
+	close    context.CancelFunc
 	relaying relaying
+	dialled  dialled
 }
 
-// New makes a namespace with a TAP device, which carries nothing until Connect. The caller closes it.
+// lasting is the part of a namespace that is kept when it is recycled.
+type lasting struct {
+	link Link
+	tap  netlink.Link
+	// netlink is for the thread alone. Once closed, it would act on the namespace of whoever called it.
+	netlink *netlink.Handle
+	// redirected says that the rule for egress is there. It is guarded by the relay's mutex.
+	redirected bool
+
+	calls  chan func()
+	thread int
+	ended  context.Context
+	end    context.CancelFunc
+	// users are the thread, and work that must end before the namespace has.
+	users sync.WaitGroup
+}
+
+func newNamespace(kept *lasting) *Namespace {
+	n := &Namespace{lasting: kept}
+	n.closed, n.close = context.WithCancel(kept.ended)
+	return n
+}
+
+// New makes a namespace with a TAP device, which carries nothing until Connect. The caller closes or recycles it.
 func New(link Link) (*Namespace, error) {
-	n := &Namespace{link: link, calls: make(chan func())}
-	n.closed, n.close = context.WithCancel(context.Background())
+	kept := &lasting{link: link, calls: make(chan func())}
+	kept.ended, kept.end = context.WithCancel(context.Background())
 	entered := make(chan error)
-	n.users.Add(1)
-	onOwnThread(func() { n.runThread(entered) })
-	err := <-entered
+	kept.users.Add(1)
+	onOwnThread(func() { kept.runThread(entered) })
+	n, err := newNamespace(kept), <-entered
 	if err == nil {
 		err = n.Do(n.addTap)
 	}
@@ -89,7 +107,7 @@ func onOwnThread(f func()) {
 	<-started
 }
 
-func (n *Namespace) runThread(entered chan<- error) {
+func (n *lasting) runThread(entered chan<- error) {
 	defer n.users.Done()
 	n.thread = unix.Gettid()
 	entered <- unix.Unshare(unix.CLONE_NEWNET)
@@ -97,7 +115,10 @@ func (n *Namespace) runThread(entered chan<- error) {
 		select {
 		case call := <-n.calls:
 			call()
-		case <-n.closed.Done():
+		case <-n.ended.Done():
+			if n.netlink != nil {
+				n.netlink.Close()
+			}
 			return
 		}
 	}
@@ -109,8 +130,15 @@ func (n *Namespace) Thread() int { return n.thread }
 // Do runs f on the namespace's thread, which ends when the namespace is closed.
 func (n *Namespace) Do(f func() error) error {
 	result := make(chan error, 1)
+	call := func() {
+		if n.closed.Err() != nil {
+			result <- net.ErrClosed // the thread may serve another guest by now
+		} else {
+			result <- f()
+		}
+	}
 	select {
-	case n.calls <- func() { result <- f() }:
+	case n.calls <- call:
 		return <-result
 	case <-n.closed.Done():
 		return net.ErrClosed
@@ -124,7 +152,7 @@ func (n *Namespace) addTap() error {
 	if err != nil {
 		return err
 	}
-	defer handle.Close()
+	n.netlink = handle
 	if err := makeTap(); err != nil {
 		return err
 	}
@@ -148,16 +176,11 @@ func (n *Namespace) addTap() error {
 // first drops what is sent until the kernel has got round to the new carrier, and a lost SYN costs a
 // second. It must also come after a clone's memory is whole, as a frame would meet a stale ring.
 func (n *Namespace) Connect() error {
+	guestMAC, _ := net.ParseMAC(GuestMAC)
 	return n.Do(func() error {
-		handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
-		if err != nil {
-			return err
-		}
-		defer handle.Close()
-		guestMAC, _ := net.ParseMAC(GuestMAC)
 		return errors.Join(
-			handle.NeighSet(&netlink.Neigh{LinkIndex: n.tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
-			handle.LinkSetUp(n.tap),
+			n.netlink.NeighSet(&netlink.Neigh{LinkIndex: n.tap.Attrs().Index, State: netlink.NUD_PERMANENT, IP: n.link.Guest.Addr().AsSlice(), HardwareAddr: guestMAC}),
+			n.netlink.LinkSetUp(n.tap),
 		)
 	})
 }
@@ -230,12 +253,17 @@ func (n *Namespace) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 			return swapErr
 		},
 	}
-	return dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(n.link.Guest.Addr(), port).String())
+	conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(n.link.Guest.Addr(), port))
+	if err != nil {
+		return nil, err
+	}
+	n.dialled.add(conn)
+	return conn, nil
 }
 
 // Close ends the namespace's thread and its relays.
 func (n *Namespace) Close() {
-	n.close()
+	n.end()
 	n.stopRelay()
 	n.users.Wait()
 }

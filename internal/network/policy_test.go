@@ -2,7 +2,6 @@ package network
 
 import (
 	"net/netip"
-	"slices"
 	"testing"
 )
 
@@ -52,18 +51,5 @@ func TestPolicyAllowsOnlyListedNames(t *testing.T) {
 		if policy.allowsName(name) != want {
 			t.Errorf("%s: want %v", name, want)
 		}
-	}
-}
-
-func TestSocketsTellConnectionsMadeFromThoseAccepted(t *testing.T) {
-	s := parseSockets(`sl local_address rem_address st
-0: 00000000:1F40 00000000:0000 0A
-1: 020010AC:1F40 010010AC:9000 01
-2: 020010AC:9001 077100CB:01BB 01
-3: 0100007F:9002 0100007F:1538 01
-0: 00000000000000000000000001000000:0050 00000000000000000000000000000000:0000 0A`)
-	parse := netip.MustParseAddrPort
-	if !slices.Equal(s.Listeners, []netip.AddrPort{parse("0.0.0.0:8000"), parse("[::1]:80")}) || !slices.Equal(s.Outbound, []netip.AddrPort{parse("203.0.113.7:443")}) {
-		t.Errorf("got %v", s)
 	}
 }

@@ -3,6 +3,7 @@
 package pool
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
 	"github.com/openenvvm/openenvvm/internal/pool/metrics"
+	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
 // canStart allows no more restores at once than there are CPUs, which would only make each one later.
@@ -25,11 +27,14 @@ func (t *template) canStart() bool {
 type pendingVM struct {
 	*template
 	first bool
+	// crowded says that more sessions wait than can be started at once. With equal shares of the CPUs,
+	// starts would then outrun the episodes that they add to, and each of those would take ever longer.
+	crowded bool
 }
 
 // beginStart counts a start, until its end is called. The caller of both holds mu.
 func (p *Pool) beginStart(t *template) pendingVM {
-	s := pendingVM{t, !t.warm}
+	s := pendingVM{t, !t.warm, len(p.waiters) > runtime.GOMAXPROCS(0)}
 	s.count(1)
 	return s
 }
@@ -49,11 +54,12 @@ func (s pendingVM) count(change int) {
 }
 
 func (s pendingVM) run() {
-	how := s.origin.Source.Next
-	if s.first {
-		how = s.origin.Source.First
-	}
-	i, err := s.start(s.life, how)
+	i, err := s.start(s.life, func(ctx context.Context, output vm.Output) (machine.Machine, error) {
+		if s.first {
+			return s.origin.Source.First(ctx, output)
+		}
+		return s.origin.Source.Next(ctx, s.crowded, output)
+	})
 	if err != nil {
 		s.fail(err)
 		return
@@ -69,22 +75,12 @@ func (s pendingVM) run() {
 	s.addToStandby(i)
 }
 
-// deliver answers the template's first waiter that can take the answer, if it has one. The caller holds mu.
-func (t *template) deliver(d delivery) bool {
-	at := slices.IndexFunc(t.waiters, func(w *waiter) bool { return w.template == t && (d.vm == nil || w.accepts(d.vm)) })
-	if at >= 0 {
-		t.waiters[at].delivered <- d
-		t.waiters = slices.Delete(t.waiters, at, at+1)
-	}
-	return at >= 0
-}
-
 // handOver gives a running VM to a session that waits, if one does.
 func (s pendingVM) handOver(i *instance.Instance) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.warm = true
-	if !s.deliver(delivery{vm: i}) {
+	if !s.offer(i) {
 		return false
 	}
 	s.end()
@@ -125,7 +121,7 @@ func (s pendingVM) fail(err error) {
 	// If a package does not open or its server does not boot, all who wait for it are told.
 	final := s.first && (!s.info.NoServer || errors.As(err, new(*machine.BrokenError)))
 	for told := true; told; {
-		told = s.deliver(delivery{err: err, final: final}) && final
+		told = s.answer(delivery{err: err, final: final}, func(w *waiter) bool { return w.template == s.template }) && final
 	}
 	s.end()
 }

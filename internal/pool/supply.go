@@ -23,38 +23,16 @@ type supply struct {
 	// opening counts the first VMs of their templates that are starting, and restoring the others.
 	opening, restoring int
 	// waiters are the sessions that have a slot and wait for a VM.
-	waiters []*waiter
+	waiters  []*waiter
+	overload overload
 	// recent has the templates of the last sessions, latest first. In a pool of many packages each stands for one standby VM.
 	recent []*template
-}
-
-type waiter struct {
-	*template
-	// fits, if not nil, refuses some VMs that were reset ahead.
-	fits      func(*instance.Instance) bool
-	delivered chan delivery
-}
-
-func (w *waiter) accepts(i *instance.Instance) bool { return w.made(i) && (w.fits == nil || w.fits(i)) }
-
-type delivery struct {
-	vm  *instance.Instance
-	err error
-	// final says that the failure is the package's, so that another try would be no use.
-	final bool
 }
 
 // balance acts on any change to the slots, the waiters or the standby. The caller holds mu.
 func (p *Pool) balance() {
 	p.admitQueued()
-	p.waiters = slices.DeleteFunc(p.waiters, func(w *waiter) bool {
-		at := slices.IndexFunc(p.standby, w.accepts)
-		if at >= 0 {
-			w.delivered <- delivery{vm: p.standby[at]}
-			p.standby = slices.Delete(p.standby, at, at+1)
-		}
-		return at >= 0
-	})
+	p.standby = slices.DeleteFunc(p.standby, p.offer)
 	if p.phase == Draining && !p.hasEpisodes() {
 		select {
 		case <-p.emptied:
@@ -157,7 +135,7 @@ func (t *template) noteDemand() {
 }
 
 func (t *template) await(ctx context.Context, fits func(*instance.Instance) bool) delivery {
-	w := &waiter{t, fits, make(chan delivery, 1)}
+	w := &waiter{t, fits, make(chan delivery, 1), time.Now()}
 	t.mu.Lock()
 	t.waiters = append(t.waiters, w)
 	t.balance()
@@ -169,8 +147,7 @@ func (t *template) await(ctx context.Context, fits func(*instance.Instance) bool
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if at := slices.Index(t.waiters, w); at >= 0 {
-		t.waiters = slices.Delete(t.waiters, at, at+1)
+	if t.leave(w) {
 		return delivery{err: context.Cause(ctx)}
 	}
 	return <-w.delivered

@@ -33,7 +33,7 @@ func (v *vmTrial) checkAhead(ctx context.Context, usesUpTasks bool) report.Check
 	if v.Launch.Cold {
 		return skipped("with --cold, one more VM would take a whole boot")
 	}
-	guest, err := v.launcher.Next(ctx, v.output())
+	guest, err := v.launcher.Next(ctx, false, v.output())
 	if err != nil {
 		return failed(seeOutput, "%v", err)
 	}

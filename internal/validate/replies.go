@@ -5,8 +5,6 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
-
 	"github.com/openenvvm/openenvvm/internal/openenv/player"
 	"github.com/openenvvm/openenvvm/internal/text/report"
 )
@@ -15,16 +13,12 @@ func checkObservations(document player.Object, turns player.Transcript) report.C
 	if document == nil {
 		return skipped("the server gives no schema for them")
 	}
-	const name = "schema:observation"
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a server's schema may name no file or address
-	var schema *jsonschema.Schema
-	err := compiler.AddResource(name, document)
-	if err == nil {
-		schema, err = compiler.Compile(name)
-	}
-	if err != nil {
+	unusable := func(err error) report.Check {
 		return warned("Give a JSON Schema on /schema, as create_app does.", "the schema cannot be used: %.300s", flatten(err))
+	}
+	schema, err := compileSchema(document)
+	if err != nil {
+		return unusable(err)
 	}
 	// The schema of an environment of tools is that of a call's result alone.
 	onlyCalls := player.At(document, "properties", "tool_name") != nil
@@ -34,8 +28,10 @@ func checkObservations(document player.Object, turns player.Transcript) report.C
 			continue
 		}
 		checked++
-		if err := schema.Validate(whole(turn, document)); err != nil {
-			_, causes, _ := strings.Cut(err.Error(), "\n")
+		if err := schema.Validate(whole(turn, document)); err != nil && isSchemasFault(err) {
+			return unusable(err)
+		} else if err != nil {
+			causes := strings.ReplaceAll(strings.TrimPrefix(err.Error(), "validating root: "), "validating ", "")
 			return failed("Return the observation class that is given to create_app, or correct the schema.",
 				"the observation after %s does not fit the schema: %.300s", turn.Name(), flatten(causes))
 		}

@@ -189,7 +189,7 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, cold player.Server, clone *
 	var warnings []string
 	for i := range restoredPlays {
 		if i > 0 {
-			clone, err = v.launcher.Next(ctx, v.output())
+			clone, err = v.launcher.Next(ctx, false, v.output())
 		}
 		if vm.IsHostFault(err) {
 			return unjudged(err)
@@ -220,7 +220,7 @@ func (v *vmTrial) checkSnapshot(ctx context.Context, cold player.Server, clone *
 func (v *vmTrial) checkFreshVMs(ctx context.Context) report.Check {
 	var byVM [][]any
 	for range varietyVMs {
-		guest, err := v.launcher.Next(ctx, v.output())
+		guest, err := v.launcher.Next(ctx, false, v.output())
 		if err != nil {
 			return failed(seeOutput, "%v", err)
 		}

@@ -76,13 +76,17 @@ func (v *VM) copyPaused(ctx context.Context, dir string) error {
 	if err := v.takeOut(vmm.DevicesFile, filepath.Join(dir, vmm.StateFile)); err != nil {
 		return err
 	}
+	mapped, err := v.mapped()
+	if err != nil {
+		return err
+	}
 	pages, err := os.OpenFile(filepath.Join(dir, pagesFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	copied := make(chan error)
 	go func() { copied <- sparse.CopyUntrusted(filepath.Join(dir, vmm.ScratchFile), v.path(vmm.ScratchFile)) }()
-	return errors.Join(memory.SaveChanges(pages, v.PID(), vmm.MemoryFile), pages.Close(), <-copied)
+	return errors.Join(mapped.SaveChanges(pages), pages.Close(), <-copied)
 }
 
 // CheckRoom reports a disk that a capture and its clones would fill, which

@@ -8,50 +8,30 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/openenvvm/openenvvm/internal/host/cgroup"
 	"github.com/openenvvm/openenvvm/internal/host/confine"
-	"github.com/openenvvm/openenvvm/internal/network"
-	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
-const (
-	// vmmMiB is a VMM's own memory at most, QEMU's translated code included.
-	vmmMiB = 320
-	// vmmThreads allows for QEMU's pool of disk threads, beside the vCPUs.
-	vmmThreads = 256
-	// DiskReserve is the room in the cache that no new VM may take, so that running ones can still write.
-	DiskReserve = 64 << 20
-)
-
-// cgroups is where VMMs' groups go.
-var cgroups = sync.OnceValues(func() (*cgroup.Parent, error) {
-	parent, err := cgroup.Find()
-	if err == nil {
-		go parent.Sweep()
-	}
-	return parent, err
-})
-
-var warnOfNoLimits sync.Once
+// DiskReserve is the room in the cache that no new VM may take, so that running ones can still write.
+const DiskReserve = 64 << 20
 
 // confinement is what a VMM is given of the host: a folder, a network, a user and limits.
 type confinement struct {
 	// base holds dir, in which the VMM runs.
 	base, dir string
-	namespace *network.Namespace
-	// user is zero if the VMM runs as this process's, and group nil if it has no limits.
-	user  int
-	group *cgroup.Group
-	jail  vmm.Jail
+	*isolation
+	// recycling, if not nil, gets the isolation when the VMM has ended.
+	recycling *stock[*isolation]
+	// user is zero if the VMM runs as this process's.
+	user int
+	jail vmm.Jail
 }
 
-// open makes the confinement. The caller closes it, even after an error.
+// open makes the confinement, but for an isolation that it has been given. The VM is closed even after an error.
 func (c *confinement) open(t *Template, toSave bool) (err error) {
 	if err := t.checkRoom(DiskReserve); err != nil {
 		return err
@@ -64,35 +44,15 @@ func (c *confinement) open(t *Template, toSave bool) (err error) {
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return err
 	}
-	if c.namespace, err = network.New(t.config.Link); err != nil {
-		return err
+	if c.isolation == nil {
+		if c.isolation, err = t.newIsolation(toSave); err != nil {
+			return err
+		}
 	}
 	if c.jail.OwnUser {
 		c.user = confine.User(c.namespace.Thread())
 	}
-	machine := t.config.Bundle.Machine
-	limits := cgroup.Limits{CPUs: machine.VCPUs + 1, Threads: vmmThreads + machine.VCPUs, MemoryBytes: int64(machine.MemoryMiB+machine.MemoryMiB/32+vmmMiB) << 20}
-	if toSave {
-		limits.MemoryBytes += int64(machine.MemoryMiB) << 20 // for the file that the memory is written to
-	}
-	parent, err := cgroups()
-	if err == nil {
-		c.group, err = parent.New(limits)
-	}
-	if err != nil {
-		warnOfNoLimits.Do(func() { t.config.Log.Warnf(`VMMs run without cgroup limits (%v); see "%s"`, err, shell.Self("doctor")) })
-	}
 	return c.own("")
-}
-
-func (c *confinement) close() error {
-	if c.namespace != nil {
-		c.namespace.Close()
-	}
-	if c.group != nil {
-		c.group.Close()
-	}
-	return os.RemoveAll(c.base)
 }
 
 func (c *confinement) path(name string) string { return filepath.Join(c.dir, name) }

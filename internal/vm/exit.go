@@ -51,6 +51,9 @@ func IsHostFault(err error) bool {
 // watchMachine ends the VM's life when its VMM goes.
 func (v *VM) watchMachine() {
 	<-v.machine.Exited()
+	if v.life.Err() != nil {
+		return
+	}
 	if v.group != nil && v.group.WasKilled() {
 		v.end(errors.New("the VMM was killed, as it was over its limit of memory or the host had none left"))
 	}

@@ -6,8 +6,6 @@ import (
 	"context"
 	"os/exec"
 	"time"
-
-	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
 // RestoreBare is the floor that Restore is measured against: the VMM alone loads
@@ -19,8 +17,10 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 	if err != nil {
 		return nil, began, err
 	}
-	v, err = t.start(ctx, saved, t.disks, false, func(ctx context.Context, v *VM, config vmm.Config) error {
-		if err := v.inherit(dir, saved); err != nil {
+	v = t.newVM(saved)
+	err = v.try(ctx, func(ctx context.Context) error {
+		config, err := v.inherit(dir, saved)
+		if err != nil {
 			return err
 		}
 		if v.group != nil {
@@ -31,13 +31,17 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 			began = time.Now()
 			return v.start(cmd)
 		}
-		machine, err := t.config.VMM.Restore(ctx, config, func(int) error { return v.namespace.Connect() })
-		if err != nil {
+		if v.machine, err = t.config.VMM.Spawn(config); err != nil {
+			return err
+		}
+		go v.watchMachine()
+		if err := v.machine.Load(ctx, v.namespace.Connect); err != nil {
 			return v.withConsole(err)
 		}
-		v.machine = machine
-		go v.watchMachine()
 		return nil
 	})
-	return v, began, err
+	if err != nil {
+		return nil, began, err
+	}
+	return v, began, nil
 }

@@ -9,8 +9,25 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/openenvvm/openenvvm/internal/host/cgroup"
 	"github.com/openenvvm/openenvvm/internal/host/confine"
 )
+
+// These are shares of contended CPUs, in hundredths of what a process has.
+const (
+	usualWeight = cgroup.UsualWeight
+	// yieldingWeight lets a guest that is starting get on, but not at the cost of the episodes that run.
+	yieldingWeight = usualWeight / 8
+	leastWeight    = 1
+)
+
+func (v *VM) setWeight(weight int) {
+	v.weighing.Lock()
+	defer v.weighing.Unlock()
+	if v.life.Err() == nil && v.group != nil {
+		v.group.SetWeight(weight)
+	}
+}
 
 // SetLowPriority has the VMM run only when nothing else wants to, or else undoes that.
 func (v *VM) SetLowPriority(low bool) {
@@ -18,8 +35,10 @@ func (v *VM) SetLowPriority(low bool) {
 	if v.life.Err() != nil {
 		return // its process id may be another's by now
 	}
-	if v.group != nil {
-		v.group.SetLowPriority(low)
+	if low {
+		v.setWeight(leastWeight)
+	} else {
+		v.setWeight(usualWeight)
 	}
 	// Without the capability, a lowered priority could not be put back.
 	if !confine.Has(unix.CAP_SYS_NICE) {

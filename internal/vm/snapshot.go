@@ -11,9 +11,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/openenvvm/openenvvm/internal/guest/agent"
-	"github.com/openenvvm/openenvvm/internal/host/memory"
-	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -63,37 +60,6 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 	return savedGuest{versions: v.versions, Whole: true, Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
 }
 
-// Restore starts a VM from what Save or Capture left in dir, and returns once
-// it has the right time and randomness of its own. The VM outlives ctx and dir.
-func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, output Output) (*VM, error) {
-	saved, err := readGuest(dir)
-	if err != nil {
-		return nil, err
-	}
-	return t.start(ctx, saved, t.disks, false, func(ctx context.Context, v *VM, config vmm.Config) error {
-		if err := v.inherit(dir, saved); err != nil {
-			return err
-		}
-		var pages *os.File
-		if !saved.Whole {
-			if pages, err = os.Open(filepath.Join(dir, pagesFile)); err != nil {
-				return err
-			}
-			defer pages.Close()
-		}
-		prepare := func(pid int) error { return v.prepare(pid, pages, saved.Connection) }
-		if err := v.startMachine(func() (vmm.Machine, error) { return t.config.VMM.Restore(ctx, config, prepare) }); err != nil {
-			return err
-		}
-		if err := v.attach(ctx, output); err != nil {
-			return err
-		}
-		warning, err := v.agent.Refresh(ctx, scope)
-		v.warn(append(saved.Warnings, warning)...)
-		return v.explain(ctx, err)
-	})
-}
-
 func readGuest(dir string) (saved savedGuest, err error) {
 	data, err := os.ReadFile(filepath.Join(dir, guestFile))
 	if err == nil {
@@ -107,30 +73,4 @@ func readGuest(dir string) (saved savedGuest, err error) {
 		return saved, errors.New("a later release saved this guest; upgrade openenvvm")
 	}
 	return saved, nil
-}
-
-// inherit gives a VM a snapshot's files.
-func (v *VM) inherit(dir string, saved savedGuest) error {
-	v.server = saved.Server
-	return errors.Join(
-		// A hard link keeps the file for this VM's own clones, whatever becomes of dir.
-		os.Link(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
-		os.Link(filepath.Join(dir, vmm.StateFile), v.path(vmm.StateFile)),
-		sparse.Copy(v.path(vmm.ScratchFile), filepath.Join(dir, vmm.ScratchFile)),
-		v.own(vmm.ScratchFile),
-	)
-}
-
-// prepare gives a machine that has not run yet a capture's pages and connection, if it has them, and its network.
-func (v *VM) prepare(pid int, pages *os.File, connection *network.Connection) error {
-	if pages != nil {
-		if err := memory.ApplyChanges(pages, pid, v.path(vmm.MemoryFile)); err != nil {
-			return err
-		}
-	}
-	err := v.namespace.Connect()
-	if err == nil && connection != nil {
-		v.inherited, err = v.namespace.Restore(connection)
-	}
-	return err
 }

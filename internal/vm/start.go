@@ -3,6 +3,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -13,7 +14,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
@@ -66,10 +66,15 @@ func (t *Template) boot(ctx context.Context, kernelPath, modulesPath string, toS
 }
 
 func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string]string, kernelPath, modulesPath string, toSave bool, output Output) (*VM, error) {
-	return t.start(ctx, savedGuest{versions: currentVersions, Token: rand.Text()}, disks, toSave, func(ctx context.Context, v *VM, config vmm.Config) error {
+	v := t.newVM(savedGuest{versions: currentVersions, Token: rand.Text()})
+	err := v.try(ctx, func(ctx context.Context) error {
+		config, err := v.confine(disks, toSave)
+		if err != nil {
+			return err
+		}
 		boot.Token, boot.Entropy, boot.Time = v.token, make([]byte, agent.EntropySize), time.Now()
 		rand.Read(boot.Entropy)
-		err := errors.Join(
+		err = errors.Join(
 			sparse.Copy(v.path(vmm.KernelFile), kernelPath),
 			initramfs.Write(v.path(vmm.InitramfsFile), modulesPath, boot),
 			rootfs.WriteScratch(v.path(vmm.ScratchFile), t.config.DiskSize),
@@ -110,54 +115,57 @@ func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string
 		}
 		return v.explain(ctx, v.agent.SetClock(ctx))
 	})
-}
-
-// start makes a VM's confinement, and has begin bring the guest up.
-func (t *Template) start(ctx context.Context, guest savedGuest, disks map[string]string, toSave bool, begin func(context.Context, *VM, vmm.Config) error) (_ *VM, err error) {
-	v := &VM{template: t, token: guest.Token, versions: guest.versions, egress: guest.Egress, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
-	v.life, v.end = context.WithCancelCause(context.Background())
-	v.throttle = newThrottle(v.life)
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, v.Close())
-		}
-	}()
-	if err := v.open(t, toSave); err != nil {
-		return nil, err
-	}
-	for name, source := range disks {
-		if err := v.provide(name, source); err != nil {
-			return nil, err
-		}
-	}
-
-	ctx, cancel := v.WhileAlive(ctx)
-	defer cancel()
-	err = begin(ctx, v, vmm.Config{
-		Machine: t.config.Bundle.Machine, Hardware: v.versions.Hardware, Dir: v.dir, Volumes: len(t.config.Volumes), UpperLayers: len(t.imageSlots()) - 1,
-		ToSave: toSave, User: v.user,
-		Start: v.start, OpenTap: v.namespace.OpenTap, DiskFailed: v.diskFailed, Warn: t.warnOnce, Console: v.throttle.to(v.console),
-	})
-	if err != nil && v.life.Err() != nil {
-		err = context.Cause(v.life)
-	}
 	if err != nil {
 		return nil, err
 	}
 	return v, nil
 }
 
-// startMachine starts the VMM, and meanwhile the relay for its network.
+func (t *Template) newVM(guest savedGuest) *VM {
+	v := &VM{template: t, token: guest.Token, versions: guest.versions, egress: guest.Egress, console: terminal.NewTail(keptLines), output: terminal.NewTail(keptLines)}
+	v.life, v.end = context.WithCancelCause(context.Background())
+	v.throttle = newThrottle(v.life)
+	return v
+}
+
+// try takes one step towards a running guest, and closes the VM if that fails.
+func (v *VM) try(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
+	err := step(ctx)
+	if err == nil {
+		return nil
+	}
+	return errors.Join(cmp.Or(context.Cause(v.life), err), v.Close())
+}
+
+// confine makes the VM's confinement, with the disks that it shares, and describes its machine.
+func (v *VM) confine(disks map[string]string, toSave bool) (vmm.Config, error) {
+	t := v.template
+	if err := v.open(t, toSave); err != nil {
+		return vmm.Config{}, err
+	}
+	for name, source := range disks {
+		if err := v.provide(name, source); err != nil {
+			return vmm.Config{}, err
+		}
+	}
+	return vmm.Config{
+		Machine: t.config.Bundle.Machine, Hardware: v.versions.Hardware, Dir: v.dir, Volumes: len(t.config.Volumes), UpperLayers: len(t.imageSlots()) - 1,
+		ToSave: toSave, User: v.user,
+		Start: v.start, OpenTap: v.namespace.OpenTap, DiskFailed: v.diskFailed, Warn: t.warnOnce, Console: v.throttle.to(v.console),
+	}, nil
+}
+
+// startMachine starts the VMM, and then the relay for its network, which carries nothing yet.
 func (v *VM) startMachine(start func() (vmm.Machine, error)) error {
-	var relaying sync.WaitGroup
-	defer relaying.Wait()
-	relaying.Go(v.startRelay)
 	machine, err := start()
 	if err != nil {
 		return v.withConsole(err)
 	}
 	v.machine = machine
 	go v.watchMachine()
+	v.startRelay()
 	return nil
 }
 

@@ -52,6 +52,11 @@ type Template struct {
 	disks  map[string]string
 	staged []*snapshot.Snapshot
 
+	// background counts the work that no VM waits for.
+	background sync.WaitGroup
+	// hasWorkingSet says that a VM has seen to the warm snapshot's.
+	hasWorkingSet atomic.Bool
+
 	// kernelUnfit says that the kernel of a package of format 1.0 did not boot.
 	kernelUnfit atomic.Bool
 
@@ -99,6 +104,7 @@ func Sweep() error {
 
 // Close removes the template's folder.
 func (t *Template) Close() (err error) {
+	t.background.Wait()
 	for _, file := range t.files {
 		err = errors.Join(err, file.Close())
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -44,14 +45,20 @@ type VM struct {
 	machine   vmm.Machine
 	agent     *agent.Client
 	inherited net.Conn
-	console   *terminal.Tail
-	output    *terminal.Tail
+	// warmDir is the warm snapshot that it came from, if any.
+	warmDir string
+	// mapped finds the memory of a VM that was restored.
+	mapped  func() (memory.Mapped, error)
+	console *terminal.Tail
+	output  *terminal.Tail
 
 	// life ends, with an [*ExitError] or what broke, when the guest does.
 	life      context.Context
 	end       context.CancelCauseFunc
 	closing   sync.Once
 	capturing sync.Mutex
+	// weighing keeps a change of priority from reaching the next VM in the same cgroup.
+	weighing sync.Mutex
 }
 
 // Life returns a context that ends when the guest does. Its cause is an
@@ -199,10 +206,15 @@ func (v *VM) Stop(ctx context.Context) {
 // Kill ends the VM's life with a cause. The VM must still be closed.
 func (v *VM) Kill(cause error) { v.end(cause) }
 
-// Close destroys the VM at once, with its network and its files.
+// Close destroys the VM at once, with its files. Its network goes a moment later, since that waits for the kernel.
 func (v *VM) Close() (err error) {
 	v.closing.Do(func() {
+		if v.isolation != nil {
+			v.namespace.Abandon()
+		}
+		v.weighing.Lock()
 		v.end(errors.New("the VM was destroyed"))
+		v.weighing.Unlock()
 		if v.machine != nil {
 			v.machine.Close()
 		}
@@ -212,7 +224,10 @@ func (v *VM) Close() (err error) {
 		if v.inherited != nil {
 			_ = v.inherited.Close()
 		}
-		err = v.close()
+		if v.isolation != nil {
+			v.template.background.Go(func() { v.release(v.recycling) })
+		}
+		err = os.RemoveAll(v.base)
 	})
 	return err
 }

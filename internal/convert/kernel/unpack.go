@@ -20,7 +20,7 @@ import (
 )
 
 // modules are those that a guest needs, in the order in which they load. kernels/debian.Dockerfile repeats them.
-var modules = []string{"virtio_mmio", "virtio_blk", "failover", "net_failover", "virtio_net", "overlay"}
+var modules = []string{"virtio_mmio", "virtio_blk", "failover", "net_failover", "virtio_net", "overlay", "virtio_balloon"}
 
 // filesOf returns the tar of a Debian package's files. The package is an ar archive.
 func filesOf(deb io.Reader) (io.Reader, error) {

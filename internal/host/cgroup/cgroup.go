@@ -5,6 +5,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -34,13 +35,14 @@ type Limits struct {
 type Group struct {
 	parent *Parent
 	name   string
+	weight int
 }
 
 var made atomic.Int64
 
 // New makes a group. The caller closes it, once its process has ended.
 func (p *Parent) New(limits Limits) (*Group, error) {
-	g := &Group{parent: p, name: fmt.Sprintf("%s%d-%d", prefix, os.Getpid(), made.Add(1))}
+	g := &Group{parent: p, name: fmt.Sprintf("%s%d-%d", prefix, os.Getpid(), made.Add(1)), weight: UsualWeight}
 	var err error
 	for _, dir := range p.distinct() {
 		// A process that had this id before may have left it.
@@ -71,13 +73,17 @@ func (g *Group) path(file string) string {
 
 func (g *Group) set(file string, value any) error { return write(g.path(file), fmt.Sprint(value)) }
 
+// write does without an os.File, which would take five more system calls to set up for polling.
 func write(path, text string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(text))
+		err = cmp.Or(err, unix.Close(fd))
 	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: err}
+	}
+	return nil
 }
 
 // Start starts cmd inside the group, since moving a running process stalls for
@@ -102,16 +108,26 @@ func (g *Group) Start(cmd *exec.Cmd) (err error) {
 	return cmd.Start()
 }
 
-// SetLowPriority gives the group the least share of contended CPUs, or else the usual one.
-func (g *Group) SetLowPriority(low bool) {
-	file, least, share := "cpu.shares", 2, 1024
+// UsualWeight is that of a new group.
+const UsualWeight = 100
+
+// SetWeight sets the group's share of contended CPUs. One goroutine at a time may call it.
+func (g *Group) SetWeight(weight int) {
+	if weight == g.weight {
+		return
+	}
+	g.weight = weight
 	if g.parent.Unified {
-		file, least, share = "cpu.weight", 1, 100
+		_ = g.set("cpu.weight", weight) // it only changes who waits
+	} else {
+		_ = g.set("cpu.shares", weight*1024/UsualWeight)
 	}
-	if low {
-		share = least
-	}
-	_ = g.set(file, share) // the group may have just gone
+}
+
+// IsEmpty reports that the group has no process.
+func (g *Group) IsEmpty() bool {
+	count, _ := os.ReadFile(g.path("pids.current"))
+	return string(count) == "0\n"
 }
 
 // WasKilled reports that the kernel killed a process for being over the group's memory.

@@ -17,11 +17,14 @@ import (
 // reaperName is the name under which this program is a reaper.
 const reaperName = "openenvvm-reaper"
 
-// IsReaper reports whether this process was started as the reaper.
-func IsReaper() bool { return os.Args[0] == reaperName }
-
-// Reap waits for openenvvm to end. The kernel then kills the rest of the namespace.
-func Reap() { _, _ = io.Copy(io.Discard, os.Stdin) }
+// A reaper waits for openenvvm to end, and the kernel then kills the rest of the namespace.
+// It takes the process over here, as it needs no other package to be initialised.
+func init() {
+	if len(os.Args) > 0 && os.Args[0] == reaperName {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		os.Exit(0)
+	}
+}
 
 // lifeline is the reaper's input, which only this process's end may close.
 var lifeline io.Closer

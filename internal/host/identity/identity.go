@@ -65,3 +65,9 @@ func (l Linux) AtLeast(major, minor int) bool {
 	_, _ = fmt.Sscanf(l.Release, "%d.%d", &own[0], &own[1])
 	return slices.Compare(own[:], []int{major, minor}) >= 0
 }
+
+// Boot returns what tells this boot of the host from every other.
+var Boot = sync.OnceValue(func() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // no VM starts without /proc
+	return strings.TrimSpace(string(id))
+})

@@ -25,6 +25,9 @@ var (
 	v2 = hierarchy{"", "memory.max", "memory.current", ""}
 )
 
+// unlimited is below the number that version 1 gives for no limit.
+const unlimited = 1 << 62
+
 func available(proc, cgroups string) int64 {
 	free := int64(math.MaxInt64)
 	if kib, ok := field(proc+"/meminfo", "MemAvailable:"); ok {
@@ -49,11 +52,12 @@ func (h hierarchy) available(mount, group string) int64 {
 	free := int64(math.MaxInt64)
 	for group = path.Clean("/" + group); ; group = path.Dir(group) {
 		dir := path.Join(mount, h.folder, group) + "/"
-		if limit, limited := field(dir+h.limit, ""); limited {
+		if limit, limited := field(dir+h.limit, ""); limited && limit < unlimited {
 			usage, _ := field(dir+h.usage, "")
 			// The kernel drops cached files before it kills anything.
-			active, _ := field(dir+"memory.stat", h.statPrefix+"active_file ")
-			inactive, _ := field(dir+"memory.stat", h.statPrefix+"inactive_file ")
+			stat, _ := os.ReadFile(dir + "memory.stat")
+			active, _ := parseField(stat, h.statPrefix+"active_file ")
+			inactive, _ := parseField(stat, h.statPrefix+"inactive_file ")
 			free = min(free, limit-max(usage-active-inactive, 0))
 		}
 		if group == "/" {
@@ -72,6 +76,10 @@ func Private(pid int) int64 {
 // field reads the number on the first line of a file that starts with prefix.
 func field(file, prefix string) (int64, bool) {
 	text, _ := os.ReadFile(file)
+	return parseField(text, prefix)
+}
+
+func parseField(text []byte, prefix string) (int64, bool) {
 	for line := range strings.Lines(string(text)) {
 		if rest, ok := strings.CutPrefix(line, prefix); ok {
 			digits, _, _ := strings.Cut(strings.TrimSpace(rest), " ")

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 )
@@ -24,23 +23,57 @@ type extent struct{ Offset, Size int64 }
 // maxExtent bounds the buffer that pages go through.
 const maxExtent = 1 << 20
 
-// SaveChanges writes the pages in which a process's private mapping of the
-// file called name differs from that file. The process must not write them meanwhile.
-func SaveChanges(to io.Writer, pid int, name string) error {
-	mappings, memory, err := openMemory(pid, name, os.O_RDONLY)
+// Mapped is where a process has mapped a guest's memory file privately.
+type Mapped struct {
+	pid      int
+	mappings []mapping
+}
+
+// FindMapped looks for the file called name. It must come before the guest runs, since
+// Firecracker then puts anonymous memory in the place of whatever the guest frees.
+func FindMapped(pid int, name string) (Mapped, error) {
+	found := Mapped{pid: pid}
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	if err != nil {
+		return found, err
+	}
+	for line := range strings.Lines(string(table)) {
+		var m mapping
+		var end int64
+		var access string
+		if strings.HasSuffix(line, "/"+name+"\n") {
+			if _, err := fmt.Sscanf(line, "%x-%x %s %x", &m.address, &end, &access, &m.offset); err == nil && access == "rw-p" {
+				m.size = end - m.address
+				found.mappings = append(found.mappings, m)
+			}
+		}
+	}
+	if len(found.mappings) == 0 {
+		return found, fmt.Errorf("process %d has no private mapping of the guest's memory", pid)
+	}
+	return found, nil
+}
+
+func (g Mapped) open(file string, flags int) (*os.File, error) {
+	return os.OpenFile(fmt.Sprintf("/proc/%d/%s", g.pid, file), flags, 0)
+}
+
+// SaveChanges writes the pages that the process has written, which it must not do meanwhile.
+func (g Mapped) SaveChanges(to io.Writer) error {
+	memory, err := g.open("mem", os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer memory.Close()
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", pid))
+	pagemap, err := g.open("pagemap", os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer pagemap.Close()
 
 	out, buffer := bufio.NewWriterSize(to, maxExtent), make([]byte, maxExtent)
-	for _, m := range mappings {
-		err := eachChange(pagemap, m, func(start, size int64) error {
+	for _, m := range g.mappings {
+		err := eachRun(pagemap, m, isChanged, func(start, size int64) error {
 			if _, err := memory.ReadAt(buffer[:size], m.address+start); err != nil {
 				return err
 			}
@@ -55,10 +88,17 @@ func SaveChanges(to io.Writer, pid int, name string) error {
 	return out.Flush()
 }
 
-// eachChange follows the kernel's Documentation/admin-guide/mm/pagemap.rst: a
-// page that was written is present or swapped, and is no longer the file's.
-func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) error) error {
-	const present, swapped, ofFile, entrySize = 1 << 63, 1 << 62, 1 << 61, 8
+// These bits of a page's entry are those of the kernel's Documentation/admin-guide/mm/pagemap.rst.
+const present, swapped, ofFile = 1 << 63, 1 << 62, 1 << 61
+
+func isTouched(flags uint64) bool { return flags&(present|swapped) != 0 }
+
+// isChanged reports a page that was written, and so is no longer the file's.
+func isChanged(flags uint64) bool { return isTouched(flags) && flags&ofFile == 0 }
+
+// eachRun visits the runs of pages that match.
+func eachRun(pagemap io.ReaderAt, m mapping, matches func(flags uint64) bool, visit func(start, size int64) error) error {
+	const entrySize = 8
 	page := int64(os.Getpagesize())
 	entries := make([]byte, 0, 256<<10)
 	var unread []byte
@@ -70,14 +110,13 @@ func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) er
 				return err
 			}
 		}
-		flags := binary.NativeEndian.Uint64(unread)
-		changed := flags&(present|swapped) != 0 && flags&ofFile == 0
+		matched := matches(binary.NativeEndian.Uint64(unread))
 		start := end - run
 		end += page
-		if changed {
+		if matched {
 			run += page
 		}
-		if run > 0 && (!changed || run == maxExtent || end == m.size) {
+		if run > 0 && (!matched || run == maxExtent || end == m.size) {
 			if err := visit(start, run); err != nil {
 				return err
 			}
@@ -89,17 +128,17 @@ func eachChange(pagemap io.ReaderAt, m mapping, visit func(start, size int64) er
 
 // ApplyChanges writes what SaveChanges saved into another process that maps the file at path. What that
 // process has written there itself is kept: a VMM gives each guest that it loads a new generation id.
-func ApplyChanges(from io.Reader, pid int, path string) error {
-	mappings, memory, err := openMemory(pid, filepath.Base(path), os.O_RDWR)
+func (g Mapped) ApplyChanges(from io.Reader, path string) error {
+	memory, err := g.open("mem", os.O_RDWR)
 	if err != nil {
 		return err
 	}
 	defer memory.Close()
-	own, err := ownWords(pid, path, mappings, memory)
+	own, err := g.ownWords(path, memory)
 	if err != nil {
 		return err
 	}
-	if err := applyExtents(from, mappings, memory); err != nil {
+	if err := applyExtents(from, g.mappings, memory); err != nil {
 		return err
 	}
 	for address, word := range own {
@@ -114,8 +153,8 @@ func ApplyChanges(from io.Reader, pid int, path string) error {
 type word [8]byte
 
 // ownWords returns, by address, the words in which a process's mappings differ from the file at path.
-func ownWords(pid int, path string, mappings []mapping, memory *os.File) (map[int64]word, error) {
-	pagemap, err := os.Open(fmt.Sprintf("/proc/%d/pagemap", pid))
+func (g Mapped) ownWords(path string, memory *os.File) (map[int64]word, error) {
+	pagemap, err := g.open("pagemap", os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
@@ -126,8 +165,8 @@ func ownWords(pid int, path string, mappings []mapping, memory *os.File) (map[in
 	}
 	defer file.Close()
 	words := map[int64]word{}
-	for _, m := range mappings {
-		err = cmp.Or(err, eachChange(pagemap, m, func(start, size int64) error {
+	for _, m := range g.mappings {
+		err = cmp.Or(err, eachRun(pagemap, m, isChanged, func(start, size int64) error {
 			now, before := make([]byte, size), make([]byte, size)
 			_, memoryErr := memory.ReadAt(now, m.address+start)
 			_, fileErr := file.ReadAt(before, m.offset+start)
@@ -170,27 +209,4 @@ func applyExtents(from io.Reader, mappings []mapping, memory *os.File) error {
 			return errors.New("the saved pages do not fit the guest's memory")
 		}
 	}
-}
-
-func openMemory(pid int, name string, flags int) (mappings []mapping, _ *os.File, _ error) {
-	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-	if err != nil {
-		return nil, nil, err
-	}
-	for line := range strings.Lines(string(table)) {
-		var m mapping
-		var end int64
-		var access string
-		if strings.HasSuffix(line, "/"+name+"\n") {
-			if _, err := fmt.Sscanf(line, "%x-%x %s %x", &m.address, &end, &access, &m.offset); err == nil && access == "rw-p" {
-				m.size = end - m.address
-				mappings = append(mappings, m)
-			}
-		}
-	}
-	if len(mappings) == 0 {
-		return nil, nil, fmt.Errorf("process %d has no private mapping of the guest's memory", pid)
-	}
-	memory, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", pid), flags, 0)
-	return mappings, memory, err
 }

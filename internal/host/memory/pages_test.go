@@ -7,13 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 func TestACloneGetsItsParentsPagesButKeepsWhatItsVMMWrote(t *testing.T) {
 	// It is larger than one read of the page map covers.
-	const size, id, far = 160 << 20, 4096, 150 << 20
+	const size, id, far, freed = 160 << 20, 4096, 150 << 20, 156 << 20
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -25,8 +26,11 @@ func TestACloneGetsItsParentsPagesButKeepsWhatItsVMMWrote(t *testing.T) {
 	check(err)
 	defer file.Close()
 	check(file.Truncate(size))
+	var mapped Mapped
 	load := func(generation string) []byte {
 		guest, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE)
+		check(err)
+		mapped, err = FindMapped(os.Getpid(), "guest")
 		check(err)
 		copy(guest[id:], generation)
 		return guest
@@ -35,13 +39,17 @@ func TestACloneGetsItsParentsPagesButKeepsWhatItsVMMWrote(t *testing.T) {
 	parent := load("the parent's id.")
 	copy(parent[id+16:], "beside it")
 	copy(parent[far:], "far away")
+	// Firecracker does this with what the guest frees, which the guest may then use again.
+	_, err = unix.MmapPtr(-1, 0, unsafe.Pointer(&parent[freed]), size-freed, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_FIXED|unix.MAP_ANONYMOUS|unix.MAP_PRIVATE)
+	check(err)
+	copy(parent[freed:], "used again")
 	var saved bytes.Buffer
-	check(SaveChanges(&saved, os.Getpid(), "guest"))
+	check(mapped.SaveChanges(&saved))
 	check(unix.Munmap(parent))
 
 	child := load("id of the child.")
-	check(ApplyChanges(&saved, os.Getpid(), path))
-	if got := string(child[id:id+25]) + string(child[far:far+8]); got != "id of the child.beside itfar away" {
+	check(mapped.ApplyChanges(&saved, path))
+	if got := string(child[id:id+25]) + string(child[far:far+8]) + string(child[freed:freed+10]); got != "id of the child.beside itfar awayused again" {
 		t.Errorf("the child has %q", got)
 	}
 	check(unix.Munmap(child))

@@ -4,9 +4,14 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
+
+const bufferSize = 256 << 10
+
+var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
 // Copy makes dst, private to its owner, a copy of src. It shares blocks where
 // the file system can, and otherwise copies only what lies between the holes.
@@ -37,6 +42,8 @@ func copyPath(dst, src string, flags int) (err error) {
 	if err := out.Truncate(info.Size()); err != nil {
 		return err
 	}
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
 	for end := int64(0); ; {
 		start, err := in.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
@@ -47,12 +54,7 @@ func copyPath(dst, src string, flags int) (err error) {
 		if end, err = in.Seek(start, unix.SEEK_HOLE); err != nil {
 			return err
 		}
-		for _, f := range []*os.File{in, out} {
-			if _, err := f.Seek(start, io.SeekStart); err != nil {
-				return err
-			}
-		}
-		if _, err := io.CopyN(out, in, end-start); err != nil {
+		if _, err := io.CopyBuffer(io.NewOffsetWriter(out, start), io.NewSectionReader(in, start, end-start), buffer[:]); err != nil {
 			return err
 		}
 	}

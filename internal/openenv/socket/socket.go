@@ -103,8 +103,13 @@ func Resume(conn net.Conn, unread []byte) *Conn {
 	return &Conn{conn: conn, in: in, holding: make(chan struct{}, 1), reading: make(chan struct{}, 1), writing: make(chan struct{}, 1)}
 }
 
-// Close drops the connection.
-func (c *Conn) Close() { _ = c.conn.Close() }
+// Close drops the connection with a reset. An orderly end would linger for minutes if the guest went before it answered.
+func (c *Conn) Close() {
+	if tcp, ok := c.conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // it may be closed already
+	}
+	_ = c.conn.Close()
+}
 
 // Write sends a message.
 func (c *Conn) Write(m Message) error {

@@ -81,8 +81,8 @@ func (s *source) Checkpoints(ctx context.Context, all *checkpoint.Store) (*check
 
 // These come only once a machine has started, and so the launcher is there.
 
-func (s *source) Next(ctx context.Context, output vm.Output) (machine.Machine, error) {
-	return started(s.launcher.Load().Next(ctx, output))
+func (s *source) Next(ctx context.Context, yielding bool, output vm.Output) (machine.Machine, error) {
+	return started(s.launcher.Load().Next(ctx, yielding, output))
 }
 
 func (s *source) Keep(m machine.Machine, e postmortem.Episode, last int) error {

@@ -36,6 +36,7 @@ type Machine interface {
 	StandBy(context.Context) error
 	Wake(context.Context) error
 	SetLowPriority(low bool)
+	RecordWorkingSet()
 	CheckRoom(clones int) error
 	Capture(dir string, conn net.Conn) (paused time.Duration, err error)
 
@@ -87,8 +88,9 @@ func Broken(name string, cause error) error {
 type Source interface {
 	Info() Info
 	// First starts the first machine, which may take a snapshot. Next starts each later one.
+	// One that is yielding gets only a small share of a CPU that others want, until it is ready.
 	First(context.Context, vm.Output) (Machine, error)
-	Next(context.Context, vm.Output) (Machine, error)
+	Next(ctx context.Context, yielding bool, output vm.Output) (Machine, error)
 
 	// TempDir makes a folder to capture a machine into. The caller removes it.
 	TempDir() (string, error)

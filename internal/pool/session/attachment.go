@@ -195,6 +195,7 @@ func (a *Attachment) sendTo(vm *instance.Instance, parsed openenv.Request, m soc
 			s.config.Metrics.Step.Observe(time.Since(began).Seconds())
 		} else if parsed.Type == "reset" {
 			s.config.Metrics.Reset.Observe(time.Since(began).Seconds())
+			defer vm.Machine.RecordWorkingSet()
 		}
 		if raised := openenv.ExecutionError(reply.Data); raised != nil && parsed.Type != "state" {
 			vm.NoteException(fmt.Errorf("%.40s raised an exception: %w", cmp.Or(parsed.Type, "a request"), raised))

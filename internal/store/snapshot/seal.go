@@ -8,11 +8,20 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/host/identity"
 )
 
-// sealFile lists the other files of a snapshot as they were when it was built.
-// Hashing them at each start would take longer than the restore.
-const sealFile = "seal"
+const (
+	// sealFile lists the other files of a snapshot as they were when it was built.
+	// Hashing them at each start would take longer than the restore.
+	sealFile = "seal"
+	// HintPrefix starts the name of a file that may be added later, and that a snapshot is sound without.
+	HintPrefix = "hint-"
+	// writeBack is twice the time after which Linux writes a file out by itself.
+	writeBack = time.Minute
+)
 
 // Seal flushes the files before it vouches for them, so that a power cut cannot
 // leave a snapshot that looks whole.
@@ -30,16 +39,33 @@ func Seal(dir string) error {
 			return err
 		}
 	}
+	return writeSeal(dir, sealFile)
+}
+
+// bootSealFile holds only until the host next boots, and so needs no flush.
+func bootSealFile() string { return sealFile + "-" + identity.Boot() }
+
+func writeSeal(dir, name string) error {
 	text, err := listing(dir)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, sealFile), []byte(text), 0o600)
+	return os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)
+}
+
+// keepAcrossBoots seals for good a sound snapshot that Linux has had the time to write out, so the flush waits for nothing.
+func keepAcrossBoots(dir string) {
+	info, err := os.Stat(filepath.Join(dir, bootSealFile()))
+	if err == nil && time.Since(info.ModTime()) > writeBack && !matchesSeal(dir, sealFile) && IsSound(dir) {
+		_ = Seal(dir) // it is then only built again after a boot
+	}
 }
 
 // IsSound reports that a folder is as it was when it was sealed.
-func IsSound(dir string) bool {
-	sealed, err := os.ReadFile(filepath.Join(dir, sealFile))
+func IsSound(dir string) bool { return matchesSeal(dir, sealFile) || matchesSeal(dir, bootSealFile()) }
+
+func matchesSeal(dir, name string) bool {
+	sealed, err := os.ReadFile(filepath.Join(dir, name))
 	if err != nil {
 		return false
 	}
@@ -54,7 +80,7 @@ func listing(dir string) (string, error) {
 	}
 	var text strings.Builder
 	for _, entry := range entries {
-		if entry.Name() == sealFile {
+		if strings.HasPrefix(entry.Name(), sealFile) || strings.HasPrefix(entry.Name(), HintPrefix) {
 			continue
 		}
 		info, err := entry.Info()

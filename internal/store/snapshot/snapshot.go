@@ -27,6 +27,8 @@ type Snapshot struct {
 	// Built says that this process has just built it.
 	Built bool
 	held  *lease.Lease
+	// keeping covers a process that runs until the host goes down.
+	keeping *time.Timer
 }
 
 // Builder makes a snapshot that is missing.
@@ -92,17 +94,18 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 	if err := builder.Build(draft); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(os.WriteFile(filepath.Join(draft, labelFile), []byte(builder.Label), 0o600), Seal(draft)); err != nil {
+	if err := cmp.Or(os.WriteFile(filepath.Join(draft, labelFile), []byte(builder.Label), 0o600), writeSeal(draft, bootSealFile())); err != nil {
 		return nil, fmt.Errorf("saving the snapshot: %w", err)
 	}
-	s := hold(draft)
-	if s == nil {
-		return nil, fmt.Errorf("the snapshot in %s changed while it was being saved", draft)
+	held, err := lease.Hold(draft)
+	if err != nil {
+		return nil, err
 	}
 	if err := errors.Join(os.RemoveAll(dir), os.Rename(draft, dir)); err != nil {
-		return nil, errors.Join(err, s.Close())
+		return nil, errors.Join(err, held.Close())
 	}
-	s.Dir, s.Built = dir, true
+	s := opened(dir, held)
+	s.Built = true
 	return s, nil
 }
 
@@ -117,11 +120,19 @@ func hold(dir string) *Snapshot {
 		return nil
 	}
 	_ = os.Chtimes(dir, time.Time{}, time.Now()) // its last use, for eviction
-	return &Snapshot{Dir: dir, held: held}
+	return opened(dir, held)
+}
+
+func opened(dir string, held *lease.Lease) *Snapshot {
+	return &Snapshot{Dir: dir, held: held, keeping: time.AfterFunc(2*writeBack, func() { keepAcrossBoots(dir) })}
 }
 
 // Close lets the snapshot be evicted.
-func (s *Snapshot) Close() error { return s.held.Close() }
+func (s *Snapshot) Close() error {
+	s.keeping.Stop()
+	keepAcrossBoots(s.Dir)
+	return s.held.Close()
+}
 
 // Discard closes a snapshot that would not restore, so that the next Open
 // builds it again. If another process is using it, it works, and stays.

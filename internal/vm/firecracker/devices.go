@@ -8,10 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -25,10 +21,7 @@ func (m *machine) SaveDevices(ctx context.Context) error {
 		return err
 	}
 	save := func(memoryPath string) error {
-		_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-			SnapshotType: models.SnapshotCreateParamsSnapshotTypeDiff, SnapshotPath: sdk.String(vmm.DevicesFile), MemFilePath: sdk.String(memoryPath),
-		}))
-		return describe(err)
+		return m.api.put(ctx, "/snapshot/create", object{"snapshot_type": "Diff", "snapshot_path": vmm.DevicesFile, "mem_file_path": memoryPath})
 	}
 	if err := save("."); err != nil && strings.Contains(err.Error(), noMemoryFile) {
 		if state, err := os.Lstat(filepath.Join(m.dir.Name(), vmm.DevicesFile)); err == nil && state.Size() > 0 {

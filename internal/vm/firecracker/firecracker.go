@@ -1,9 +1,6 @@
 //go:build linux
 
 // Package firecracker runs guests on KVM.
-//
-// It uses the SDK's API client, but not its Machine: that turns seccomp off,
-// polls for the socket every 10 ms, forwards signals, and shuffles the kernel's arguments.
 package firecracker
 
 import (
@@ -14,10 +11,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -65,45 +58,47 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 		// Probing for a keyboard takes half a second.
 		kernelArgs = append(kernelArgs, "i8042.noaux", "i8042.nomux", "i8042.dumbkbd")
 	}
-	return f.start(config, func(m *machine) error {
-		api := m.api
-		size := &models.MachineConfiguration{VcpuCount: sdk.Int64(int64(config.VCPUs)), MemSizeMib: sdk.Int64(int64(config.MemoryMiB))}
-		if _, err := api.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
-			return err
+	m, err := f.start(config)
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range f.bootRequests(config, kernelArgs) {
+		if err := m.api.put(ctx, r.path, r.body); err != nil {
+			m.Close()
+			return nil, err
 		}
-		source := &models.BootSource{KernelImagePath: sdk.String(vmm.KernelFile), InitrdPath: vmm.InitramfsFile, BootArgs: strings.Join(kernelArgs, " ")}
-		if _, err := api.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
-			return err
-		}
-		for _, file := range config.Disks() {
-			id := strings.TrimSuffix(file, ".ext4")
-			drive := &models.Drive{DriveID: &id, PathOnHost: &file, IsRootDevice: sdk.Bool(false), IsReadOnly: sdk.Bool(file != vmm.ScratchFile)}
-			if _, err := api.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(id).WithBody(drive)); err != nil {
-				return err
-			}
-		}
-		eth := &models.NetworkInterface{IfaceID: sdk.String("eth0"), HostDevName: sdk.String(network.TapName), GuestMac: network.GuestMAC}
-		if _, err := api.PutGuestNetworkInterfaceByID(operations.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(eth)); err != nil {
-			return err
-		}
-		action := &models.InstanceActionInfo{ActionType: sdk.String(models.InstanceActionInfoActionTypeInstanceStart)}
-		_, err := api.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(action))
-		return err
-	})
+	}
+	m.checkFilter()
+	return m, nil
 }
 
-// Restore implements [vmm.VMM].
-func (f *Firecracker) Restore(ctx context.Context, config vmm.Config, prepare func(pid int) error) (vmm.Machine, error) {
-	return f.start(config, func(m *machine) error {
-		_, err := m.api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
-			SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
-		}))
-		if err != nil {
-			return err
-		}
-		if err := prepare(m.PID()); err != nil {
-			return err
-		}
-		return m.Resume(ctx)
-	})
+type request struct {
+	path string
+	body object
+}
+
+func (f *Firecracker) bootRequests(config vmm.Config, kernelArgs []string) []request {
+	requests := []request{
+		{"/machine-config", object{"vcpu_count": config.VCPUs, "mem_size_mib": config.MemoryMiB}},
+		{"/boot-source", object{"kernel_image_path": vmm.KernelFile, "initrd_path": vmm.InitramfsFile, "boot_args": strings.Join(kernelArgs, " ")}},
+		{"/network-interfaces/eth0", object{"iface_id": "eth0", "host_dev_name": network.TapName, "guest_mac": network.GuestMAC}},
+	}
+	for _, file := range config.Disks() {
+		id := strings.TrimSuffix(file, ".ext4")
+		requests = append(requests, request{"/drives/" + id, object{"drive_id": id, "path_on_host": file, "is_root_device": false, "is_read_only": file != vmm.ScratchFile}})
+	}
+	// The balloon is never inflated. It is how the guest tells of pages that it has freed.
+	if f.require(toReportFreePages) == nil {
+		requests = append(requests, request{"/balloon", object{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}})
+	}
+	return append(requests, request{"/actions", object{"action_type": "InstanceStart"}})
+}
+
+// Spawn implements [vmm.VMM].
+func (f *Firecracker) Spawn(config vmm.Config) (vmm.Machine, error) {
+	m, err := f.start(config)
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
 }

@@ -3,7 +3,9 @@
 package firecracker
 
 import (
+	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -11,9 +13,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/firecracker-microvm/firecracker-go-sdk/client"
-	openapi "github.com/go-openapi/runtime/client"
 
 	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -81,11 +80,23 @@ func TestPagesAreWrittenOnlyIfTheStateCannotBeHadAlone(t *testing.T) {
 			}
 			w.WriteHeader(http.StatusNoContent)
 		}))
-		m := &machine{engine: stub(t, "1.16.1"), dir: dir, api: client.New(openapi.New(server.Listener.Addr().String(), "/", nil), nil).Operations}
+		m := &machine{engine: stub(t, "1.16.1"), dir: dir}
+		m.api.dial = func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) }
 		if err := m.SaveDevices(t.Context()); err != nil || !slices.Equal(asked, want) {
 			t.Errorf("asked for %q, with the error %v; want %q", asked, err, want)
 		}
+		m.api.close()
 		server.Close()
 		_ = dir.Close()
+	}
+}
+
+// An older Firecracker refuses a field that it does not know, and so would not boot.
+func TestFreePagesAreReportedOnlyToAFirecrackerThatKnowsOfThem(t *testing.T) {
+	for release, want := range map[string]bool{"1.13.2": false, "1.14.0": true, "1.16.1": true} {
+		requests := stub(t, release).bootRequests(vmm.Config{}, nil)
+		if got := slices.ContainsFunc(requests, func(r request) bool { return r.body["free_page_reporting"] == true }); got != want {
+			t.Errorf("%s is sent %v", release, requests)
+		}
 	}
 }

@@ -5,15 +5,8 @@ package firecracker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
-
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
-	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
-	openapi "github.com/go-openapi/runtime/client"
 
 	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -22,13 +15,13 @@ import (
 // machine is a [vmm.Machine].
 type machine struct {
 	*vmm.Process
-	engine    *Firecracker
-	dir       *os.File
-	transport *http.Transport
-	api       operations.ClientIface
+	engine *Firecracker
+	dir    *os.File
+	api    api
+	warn   func(string)
 }
 
-func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (vmm.Machine, error) {
+func (f *Firecracker) start(config vmm.Config) (*machine, error) {
 	dir, err := os.Open(config.Dir)
 	if err != nil {
 		return nil, err
@@ -38,51 +31,47 @@ func (f *Firecracker) start(config vmm.Config, configure func(*machine) error) (
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	m := &machine{Process: process, engine: f, dir: dir}
-	m.transport = &http.Transport{DialContext: m.dial}
-	m.api = client.New(openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{Transport: m.transport}), nil).Operations
-	if err := configure(m); err != nil {
-		m.Close()
-		return nil, describe(err)
-	}
-	f.checkFilter.Do(func() {
-		if hasNoFilter(m.PID()) {
-			config.Warn(f.Path + ` has an empty seccomp filter, as a build for glibc does; run "` + shell.Self("doctor", "--install") + `" for a release`)
-		}
-	})
+	m := &machine{Process: process, engine: f, dir: dir, warn: config.Warn}
+	m.api.dial = m.dial
 	return m, nil
 }
 
-func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, models.VMStatePaused) }
+func (m *machine) Load(ctx context.Context, prepare func() error) error {
+	if err := m.api.put(ctx, "/snapshot/load", object{"snapshot_path": vmm.StateFile, "mem_file_path": vmm.MemoryFile}); err != nil {
+		return err
+	}
+	if err := prepare(); err != nil {
+		return err
+	}
+	if err := m.Resume(ctx); err != nil {
+		return err
+	}
+	m.checkFilter()
+	return nil
+}
 
-func (m *machine) Resume(ctx context.Context) error { return m.setState(ctx, models.VMStateResumed) }
+func (m *machine) checkFilter() {
+	m.engine.checkFilter.Do(func() {
+		if hasNoFilter(m.PID()) {
+			m.warn(m.engine.Path + ` has an empty seccomp filter, as a build for glibc does; run "` + shell.Self("doctor", "--install") + `" for a release`)
+		}
+	})
+}
+
+func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, "Paused") }
+
+func (m *machine) Resume(ctx context.Context) error { return m.setState(ctx, "Resumed") }
 
 func (m *machine) setState(ctx context.Context, state string) error {
-	_, err := m.api.PatchVM(operations.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state}))
-	return describe(err)
+	return m.api.call(ctx, http.MethodPatch, "/vm", object{"state": state})
 }
 
 func (m *machine) Save(ctx context.Context) error {
-	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotPath: sdk.String(vmm.StateFile), MemFilePath: sdk.String(vmm.MemoryFile),
-	}))
-	return describe(err)
+	return m.api.put(ctx, "/snapshot/create", object{"snapshot_path": vmm.StateFile, "mem_file_path": vmm.MemoryFile})
 }
 
 func (m *machine) Close() {
 	m.Process.Close()
-	m.transport.CloseIdleConnections()
+	m.api.close()
 	_ = m.dir.Close()
-}
-
-// describe takes Firecracker's own words out of the client's error.
-func describe(err error) error {
-	var fault interface{ GetPayload() *models.Error }
-	switch {
-	case err == nil:
-		return nil
-	case errors.As(err, &fault) && fault.GetPayload() != nil:
-		return fmt.Errorf("firecracker: %s", fault.GetPayload().FaultMessage)
-	}
-	return fmt.Errorf("firecracker: %w", err)
 }

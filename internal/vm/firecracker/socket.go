@@ -17,13 +17,17 @@ import (
 const socketFile = "api.sock"
 
 // dial waits for the socket, which appears a few milliseconds after the process.
-func (m *machine) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+func (m *machine) dial(ctx context.Context) (net.Conn, error) {
 	// Going through the folder's descriptor keeps the path within a socket's 107 bytes.
 	dir := fmt.Sprintf("/proc/self/fd/%d", m.dir.Fd())
+	connect := func() (net.Conn, error) { return net.Dial("unix", dir+"/"+socketFile) }
+	if conn, err := connect(); err == nil {
+		return conn, nil // it was started ahead
+	}
 	changed, stop := watchFolder(dir)
 	defer stop()
 	for {
-		conn, err := (&net.Dialer{}).DialContext(ctx, "unix", dir+"/"+socketFile)
+		conn, err := connect()
 		next := changed
 		switch {
 		case errors.Is(err, unix.ECONNREFUSED):

@@ -26,9 +26,10 @@ type requirement struct {
 }
 
 var (
-	toBoot    = requirement{version{1, 8, 0}, "the guest's kernel finds its disks through ACPI"}
-	toFork    = requirement{version{1, 13, 0}, "it reads a clone's memory before that can be written, so it cannot fork"}
-	toKeepCET = requirement{version{1, 16, 1}, `its snapshots leave out IA32_XSS, so on this host's kernel and CPU a restored guest would crash with "Bad FPU state"`}
+	toBoot            = requirement{version{1, 8, 0}, "the guest's kernel finds its disks through ACPI"}
+	toFork            = requirement{version{1, 13, 0}, "it reads a clone's memory before that can be written, so it cannot fork"}
+	toReportFreePages = requirement{version{1, 14, 0}, "it cannot take back the memory that a guest frees"}
+	toKeepCET         = requirement{version{1, 16, 1}, `its snapshots leave out IA32_XSS, so on this host's kernel and CPU a restored guest would crash with "Bad FPU state"`}
 )
 
 // toRun returns what a host needs of Firecracker. From Linux 6.18 on, KVM gives guests the CPU's control-flow protection.

@@ -22,9 +22,13 @@ type machine struct {
 	dir     string
 }
 
-func (m *machine) Pause(ctx context.Context) error { return m.monitor.execute(ctx, "stop", nil, nil) }
+func (m *machine) Pause(ctx context.Context) error {
+	return m.monitor.execute(ctx, command{Name: "stop"}, nil)
+}
 
-func (m *machine) Resume(ctx context.Context) error { return m.monitor.execute(ctx, "cont", nil, nil) }
+func (m *machine) Resume(ctx context.Context) error {
+	return m.monitor.execute(ctx, command{Name: "cont"}, nil)
+}
 
 func (m *machine) Close() {
 	m.Process.Close()
@@ -32,46 +36,34 @@ func (m *machine) Close() {
 }
 
 func (m *machine) Save(ctx context.Context) error {
-	return m.migrate(ctx, "migrate", os.O_WRONLY|os.O_CREATE|os.O_EXCL)
-}
-
-// SaveDevices uses a command that was made for Xen, but works on any machine.
-func (m *machine) SaveDevices(ctx context.Context) error {
-	return m.monitor.execute(ctx, "xen-save-devices-state", object{"filename": vmm.DevicesFile, "live": false}, nil)
-}
-
-func (m *machine) load(ctx context.Context) error {
-	// Otherwise QEMU tells the network of the move, with packets that wake the host.
-	if err := m.monitor.execute(ctx, "migrate-set-parameters", object{"announce-rounds": 0}, nil); err != nil {
-		return err
-	}
-	if err := m.migrate(ctx, "migrate-incoming", os.O_RDONLY); err != nil {
-		return err
-	}
-	return m.Resume(ctx)
-}
-
-// migrate moves the state of the devices to or from the state file.
-func (m *machine) migrate(ctx context.Context, command string, openFlags int) error {
-	state, err := os.OpenFile(filepath.Join(m.dir, vmm.StateFile), openFlags|unix.O_NOFOLLOW, 0o600)
+	state, err := os.OpenFile(filepath.Join(m.dir, vmm.StateFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer state.Close()
-	err = m.monitor.execute(ctx, "migrate-set-capabilities", object{"capabilities": []object{
-		{"capability": "x-ignore-shared", "state": true},
-		{"capability": "events", "state": true},
-	}}, nil)
-	if err == nil {
-		err = m.monitor.execute(ctx, "getfd", object{"fdname": "state"}, state)
-	}
-	if err == nil {
-		err = m.monitor.execute(ctx, command, object{"uri": "fd:state"}, nil)
-	}
-	if err != nil {
+	if err := m.monitor.execute(ctx, takeState, state); err != nil {
 		return err
 	}
-	return m.monitor.awaitMigration(ctx)
+	return m.monitor.migrate(ctx, "migrate")
+}
+
+// SaveDevices uses a command that was made for Xen, but works on any machine.
+func (m *machine) SaveDevices(ctx context.Context) error {
+	return m.monitor.execute(ctx, command{"xen-save-devices-state", object{"filename": vmm.DevicesFile, "live": false}}, nil)
+}
+
+func (m *machine) Load(ctx context.Context, prepare func() error) error {
+	if err := m.monitor.awaitGreeting(ctx); err != nil {
+		return err
+	}
+	// Loading the devices reads their rings, so the memory must be right by then.
+	if err := prepare(); err != nil {
+		return err
+	}
+	if err := m.monitor.migrate(ctx, "migrate-incoming"); err != nil {
+		return err
+	}
+	return m.Resume(ctx)
 }
 
 // reserveMemory checks that the memory file can grow to its full size. If the

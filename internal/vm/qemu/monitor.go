@@ -9,16 +9,36 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
 type object = map[string]any
 
+type command struct {
+	Name      string `json:"execute"`
+	Arguments object `json:"arguments,omitempty"`
+}
+
+// greeting is what every QEMU is told first.
+var greeting = []command{
+	{Name: "qmp_capabilities"},
+	{"migrate-set-capabilities", object{"capabilities": []object{{"capability": "x-ignore-shared", "state": true}, {"capability": "events", "state": true}}}},
+	// Otherwise QEMU tells the network of the move, with packets that wake the host.
+	{"migrate-set-parameters", object{"announce-rounds": 0}},
+}
+
+// takeState comes with the file that the devices' state is moved to or from.
+var takeState = command{"getfd", object{"fdname": "state"}}
+
 // monitor speaks QMP. It uses a socket pair, so that there is no path to wait
 // for or to protect, and it passes descriptors; QMP libraries do neither.
 type monitor struct {
-	conn *net.UnixConn
+	conn       *net.UnixConn
+	diskFailed func(reason string)
+	// greeting is the commands that were sent before QEMU started.
+	greeting []command
 	// messages has the replies, and the end of a migration. It is closed when QEMU has gone.
 	messages chan message
 	// migration is the status with which a migration ended.
@@ -32,8 +52,9 @@ type message struct {
 	Data   struct{ Status, Reason string }
 }
 
-// newMonitor returns a monitor and the end of its socket that QEMU gets.
-func newMonitor(diskFailed func(reason string)) (*monitor, *os.File, error) {
+// newMonitor returns a monitor and the end of its socket that QEMU gets. The greeting is in that already, with
+// the state file if there is one, so QEMU gets ready to load it with no help.
+func newMonitor(diskFailed func(reason string), state *os.File) (*monitor, *os.File, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -44,13 +65,30 @@ func newMonitor(diskFailed func(reason string)) (*monitor, *os.File, error) {
 	if err != nil {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
-	// There is room for one command's reply and its migration's end, which nobody may be left to take.
-	m := &monitor{conn: conn.(*net.UnixConn), messages: make(chan message, 2)}
-	go m.receive(diskFailed)
+	m := &monitor{conn: conn.(*net.UnixConn), diskFailed: diskFailed, greeting: greeting}
+	if state != nil {
+		m.greeting = append(slices.Clip(greeting), takeState)
+	}
+	// There is room for the most replies that can be due, which nobody may be left to take.
+	m.messages = make(chan message, len(m.greeting))
+	if err := m.send(state, m.greeting...); err != nil {
+		return nil, nil, errors.Join(err, conn.Close(), theirs.Close())
+	}
 	return m, theirs, nil
 }
 
-func (m *monitor) receive(diskFailed func(reason string)) {
+// awaitGreeting comes before any other use. Nothing is read until then, so a QEMU that waits wakes nobody.
+func (m *monitor) awaitGreeting(ctx context.Context) error {
+	go m.receive()
+	for _, c := range m.greeting {
+		if err := m.awaitReply(ctx, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *monitor) receive() {
 	defer close(m.messages)
 	for in := json.NewDecoder(m.conn); ; {
 		var got message
@@ -58,7 +96,7 @@ func (m *monitor) receive(diskFailed func(reason string)) {
 		case err != nil:
 			return
 		case got.Event == "BLOCK_IO_ERROR":
-			diskFailed(got.Data.Reason)
+			m.diskFailed(got.Data.Reason)
 		case got.Return != nil, got.Error != nil, got.Event == "MIGRATION" && (got.Data.Status == "completed" || got.Data.Status == "failed"):
 			select {
 			case m.messages <- got:
@@ -69,29 +107,40 @@ func (m *monitor) receive(diskFailed func(reason string)) {
 	}
 }
 
-// execute runs one command, and sends file with it if that is not nil.
-func (m *monitor) execute(ctx context.Context, command string, arguments object, file *os.File) error {
-	request, err := json.Marshal(struct {
-		Execute   string `json:"execute"`
-		Arguments object `json:"arguments,omitempty"`
-	}{command, arguments})
-	if err != nil {
-		return err
+// send sends file too, if that is not nil.
+func (m *monitor) send(file *os.File, commands ...command) error {
+	var text, rights []byte
+	for _, c := range commands {
+		encoded, _ := json.Marshal(c) // plain data cannot fail
+		text = append(text, encoded...)
 	}
-	var rights []byte
 	if file != nil {
 		rights = unix.UnixRights(int(file.Fd()))
 	}
-	if _, _, err = m.conn.WriteMsgUnix(request, rights, nil); err == nil {
-		err = m.await(ctx, func(got message) bool { return got.Return != nil })
+	_, _, err := m.conn.WriteMsgUnix(text, rights, nil)
+	return err
+}
+
+// execute runs one command, and sends file with it if that is not nil.
+func (m *monitor) execute(ctx context.Context, c command, file *os.File) error {
+	if err := m.send(file, c); err != nil {
+		return fmt.Errorf("QEMU's %s: %w", c.Name, err)
 	}
-	if err != nil {
-		return fmt.Errorf("QEMU's %s: %w", command, err)
+	return m.awaitReply(ctx, c)
+}
+
+func (m *monitor) awaitReply(ctx context.Context, c command) error {
+	if err := m.await(ctx, func(got message) bool { return got.Return != nil }); err != nil {
+		return fmt.Errorf("QEMU's %s: %w", c.Name, err)
 	}
 	return nil
 }
 
-func (m *monitor) awaitMigration(ctx context.Context) error {
+// migrate moves the state of the devices to or from the file that came with takeState.
+func (m *monitor) migrate(ctx context.Context, name string) error {
+	if err := m.execute(ctx, command{name, object{"uri": "fd:state"}}, nil); err != nil {
+		return err
+	}
 	ended := func(message) bool { return m.migration != "" }
 	if !ended(message{}) {
 		if err := m.await(ctx, ended); err != nil {

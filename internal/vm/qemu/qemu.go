@@ -149,22 +149,34 @@ func (q *QEMU) Boot(ctx context.Context, config vmm.Config, kernelArgs []string)
 		// The guest writes straight to the memory file, which so becomes its snapshot.
 		backend = fileBackend + ",share=on"
 	}
-	return q.start(ctx, config, backend, nil,
-		"-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
+	m, err := q.start(config, backend, nil, "-kernel", vmm.KernelFile, "-initrd", vmm.InitramfsFile, "-append", strings.Join(kernelArgs, " "))
+	if err != nil {
+		return nil, err
+	}
+	if err := m.monitor.awaitGreeting(ctx); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
 }
 
-// Restore implements [vmm.VMM].
-func (q *QEMU) Restore(ctx context.Context, config vmm.Config, prepare func(pid int) error) (vmm.Machine, error) {
-	return q.start(ctx, config, fileBackend+",share=off", func(m *machine) error {
-		// Loading the devices reads their rings, so the memory must be right by then.
-		if err := prepare(m.PID()); err != nil {
-			return err
-		}
-		return m.load(ctx)
-	}, "-incoming", "defer")
+// Spawn implements [vmm.VMM].
+func (q *QEMU) Spawn(config vmm.Config) (vmm.Machine, error) {
+	state, err := os.Open(filepath.Join(config.Dir, vmm.StateFile))
+	if err != nil {
+		return nil, err
+	}
+	defer state.Close()
+	m, err := q.start(config, fileBackend+",share=off", state, "-incoming", "defer")
+	if err != nil {
+		return nil, err
+	}
+	return m, nil
 }
 
-func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, then func(*machine) error, extra ...string) (vmm.Machine, error) {
+// start gives QEMU no balloon. Before version 8.2 it discards a free page by punching a hole in
+// the memory file, which every clone shares.
+func (q *QEMU) start(config vmm.Config, backend string, state *os.File, extra ...string) (*machine, error) {
 	args := append([]string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
@@ -178,7 +190,7 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 		"-netdev", "tap,id=net,fd=4",
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + network.GuestMAC,
 	}, extra...)
-	monitor, theirs, err := newMonitor(config.DiskFailed)
+	monitor, theirs, err := newMonitor(config.DiskFailed, state)
 	if err != nil {
 		return nil, err
 	}
@@ -208,14 +220,5 @@ func (q *QEMU) start(ctx context.Context, config vmm.Config, backend string, the
 	if err != nil {
 		return nil, errors.Join(err, monitor.conn.Close())
 	}
-	m := &machine{Process: process, monitor: monitor, dir: config.Dir}
-	err = monitor.execute(ctx, "qmp_capabilities", nil, nil)
-	if err == nil && then != nil {
-		err = then(m)
-	}
-	if err != nil {
-		m.Close()
-		return nil, err
-	}
-	return m, nil
+	return &machine{Process: process, monitor: monitor, dir: config.Dir}, nil
 }

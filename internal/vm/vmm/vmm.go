@@ -20,7 +20,7 @@ const (
 	InitramfsFile = "initramfs"
 	RootFile      = "root.ext4"
 	ScratchFile   = "scratch.ext4"
-	// MemoryFile and StateFile are what Save writes and Restore reads.
+	// MemoryFile and StateFile are what Save writes and Load reads.
 	MemoryFile = "memory"
 	StateFile  = "state"
 	// DevicesFile is what SaveDevices writes. It can serve as a StateFile.
@@ -29,7 +29,8 @@ const (
 
 // Hardware is the version of the devices that a guest is booted with, and of their order. Checkpoints
 // outlive releases, so a change raises it, and keeps the old layout for a [Config] that has the old version.
-const Hardware = 1
+// Version 2 has a balloon under Firecracker, whose snapshots name their own devices.
+const Hardware = 2
 
 // VolumeFile names a volume's disk, counted from zero.
 func VolumeFile(index int) string { return fmt.Sprintf("volume%d.ext4", index) }
@@ -51,10 +52,8 @@ type VMM interface {
 	Jail() Jail
 	// Boot starts a guest from the kernel in its folder.
 	Boot(ctx context.Context, config Config, kernelArgs []string) (Machine, error)
-	// Restore starts a guest from the snapshot in its folder, which it only reads.
-	// prepare gets the process once that has mapped the memory file privately
-	// and attached to the network device, and before the guest runs.
-	Restore(ctx context.Context, config Config, prepare func(pid int) error) (Machine, error)
+	// Spawn starts a process for the snapshot in its folder, and does not wait for it. No guest runs until Load.
+	Spawn(config Config) (Machine, error)
 }
 
 // Jail is how a VMM's process is held in.
@@ -120,6 +119,9 @@ func (c Config) Disks() []string {
 
 // Machine is a running VMM.
 type Machine interface {
+	// Load starts the guest of a machine that was spawned, from a snapshot that it only reads. It calls prepare once
+	// the process has mapped the memory file privately and attached to the network device, and before the guest runs.
+	Load(ctx context.Context, prepare func() error) error
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
 	// Save leaves a snapshot of a paused machine in its folder. The machine must

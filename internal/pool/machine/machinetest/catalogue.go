@@ -89,10 +89,10 @@ func (s *packageSource) First(ctx context.Context, output vm.Output) (machine.Ma
 	s.mu.Lock()
 	s.open[s] = true
 	s.mu.Unlock()
-	return s.Next(ctx, output)
+	return s.Next(ctx, false, output)
 }
 
-func (s *packageSource) Next(ctx context.Context, output vm.Output) (machine.Machine, error) {
+func (s *packageSource) Next(ctx context.Context, yielding bool, output vm.Output) (machine.Machine, error) {
 	if !slices.Contains(s.OpenPackages(), s.info.Key) {
 		s.t.Errorf("%s started a machine while it was not open", s.info.Key)
 	}

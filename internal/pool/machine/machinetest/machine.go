@@ -140,6 +140,9 @@ func (m *Machine) SetLowPriority(low bool) {
 	m.locked(func() { m.lowPriority = low })
 }
 
+// RecordWorkingSet implements [machine.Machine].
+func (*Machine) RecordWorkingSet() {}
+
 // HasLowPriority reports that the machine has the lowest priority.
 func (m *Machine) HasLowPriority() (lowPriority bool) {
 	m.locked(func() { lowPriority = m.lowPriority })

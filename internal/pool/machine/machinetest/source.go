@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,6 +44,9 @@ type Source struct {
 	// Before, if not nil, is called before "start", "restore", "pause", "resume", "dial",
 	// "task", "capture" and "set priority", with the machine's PID. It may sleep, panic or fail the operation.
 	Before func(operation string, pid int) error
+
+	// Yielded counts the machines that were asked to yield while they started.
+	Yielded atomic.Int64
 
 	t   testing.TB
 	dir func() string
@@ -123,11 +127,14 @@ func (s *Source) Info() machine.Info {
 
 // First implements [machine.Source].
 func (s *Source) First(ctx context.Context, output vm.Output) (machine.Machine, error) {
-	return s.Next(ctx, output)
+	return s.Next(ctx, false, output)
 }
 
 // Next implements [machine.Source].
-func (s *Source) Next(ctx context.Context, output vm.Output) (machine.Machine, error) {
+func (s *Source) Next(ctx context.Context, yielding bool, output vm.Output) (machine.Machine, error) {
+	if yielding {
+		s.Yielded.Add(1)
+	}
 	return s.start(ctx, "start", saved{}, output)
 }
 

@@ -1,4 +1,5 @@
-package network
+// Package sockets reads the kernel's tables of TCP sockets. It imports little, since a guest's agent needs it.
+package sockets
 
 import (
 	"encoding/hex"
@@ -9,21 +10,21 @@ import (
 	"strings"
 )
 
-// Sockets are the TCP sockets of a network namespace.
-type Sockets struct {
+// Table is the TCP sockets of a network namespace.
+type Table struct {
 	Listeners []netip.AddrPort
 	// Outbound are the peers of the connections that were made to other machines.
 	Outbound []netip.AddrPort
 }
 
-// ReadSockets reads the tables in a folder such as /proc/net.
-func ReadSockets(dir string) Sockets {
+// Read reads the tables in a folder such as /proc/net.
+func Read(dir string) Table {
 	v4, _ := os.ReadFile(dir + "/tcp")
 	v6, _ := os.ReadFile(dir + "/tcp6") // the kernel may have no IPv6
-	return parseSockets(string(v4) + string(v6))
+	return parse(string(v4) + string(v6))
 }
 
-func parseSockets(table string) (s Sockets) {
+func parse(table string) (s Table) {
 	const established, listening = "01", "0A"
 	var connections [][2]netip.AddrPort
 	for line := range strings.Lines(table) {

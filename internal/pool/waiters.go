@@ -1,0 +1,76 @@
+//go:build linux
+
+package pool
+
+import (
+	"slices"
+	"time"
+
+	"github.com/openenvvm/openenvvm/internal/pool/instance"
+)
+
+// leastPatience tells a client that timed out from one that only changed its mind.
+const leastPatience = time.Second
+
+// waiter is a session that has a slot, and waits for a VM.
+type waiter struct {
+	*template
+	// fits, if not nil, refuses some VMs that were reset ahead.
+	fits      func(*instance.Instance) bool
+	delivered chan delivery
+	since     time.Time
+}
+
+func (w *waiter) accepts(i *instance.Instance) bool { return w.made(i) && (w.fits == nil || w.fits(i)) }
+
+type delivery struct {
+	vm  *instance.Instance
+	err error
+	// final says that the failure is the package's, so that another try would be no use.
+	final bool
+}
+
+// overload is how long the last waiter to give up at the head of the line had waited, and when that was.
+type overload struct {
+	patience time.Duration
+	at       time.Time
+}
+
+// leave takes out a waiter that has given up, and reports false if it has been answered. The caller holds mu.
+func (p *Pool) leave(w *waiter) bool {
+	at := slices.Index(p.waiters, w)
+	if at < 0 {
+		return false
+	}
+	if waited := time.Since(w.since); at == 0 && waited >= leastPatience {
+		p.overload = overload{waited, time.Now()}
+	}
+	p.waiters = slices.Delete(p.waiters, at, at+1)
+	return true
+}
+
+// answer gives d to the waiter whose turn it is, of those that can take it, and reports whether there was one. The caller holds mu.
+//
+// That is the oldest, unless clients are timing out. The oldest would then go before its
+// first reply and waste the VM, so the turn is that of the oldest with half of its time left.
+func (p *Pool) answer(d delivery, canTake func(*waiter) bool) bool {
+	overloaded, chosen := time.Since(p.overload.at) < p.overload.patience, -1
+	for at, w := range p.waiters {
+		if !canTake(w) {
+			continue
+		}
+		if chosen = at; !overloaded || time.Since(w.since) < p.overload.patience/2 {
+			break
+		}
+	}
+	if chosen >= 0 {
+		p.waiters[chosen].delivered <- d
+		p.waiters = slices.Delete(p.waiters, chosen, chosen+1)
+	}
+	return chosen >= 0
+}
+
+// offer gives a VM to a waiter, and reports whether one took it. The caller holds mu.
+func (p *Pool) offer(i *instance.Instance) bool {
+	return p.answer(delivery{vm: i}, func(w *waiter) bool { return w.accepts(i) })
+}

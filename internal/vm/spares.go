@@ -1,0 +1,74 @@
+//go:build linux
+
+package vm
+
+import (
+	"context"
+	"runtime"
+	"sync"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+)
+
+// maxSpares is enough for a burst on a large host, where the standby VMs take the first of it.
+const maxSpares = 8
+
+// Spares restores one warm snapshot again and again. It keeps VMMs started ahead, each with its folder, scratch
+// disk, network and cgroup, so that only the guest is left to load. It is safe for concurrent use.
+type Spares struct {
+	template *Template
+	dir      string
+	saved    func() (savedGuest, error)
+	ready    *stock[*VM]
+	// used are the confinements of VMs that have ended. Making and destroying those costs the kernel more than all else.
+	used *stock[*isolation]
+}
+
+// NewSpares makes none until the first Restore. The caller closes them, after their VMs.
+func (t *Template) NewSpares(dir string) *Spares {
+	limit := min(runtime.GOMAXPROCS(0), maxSpares)
+	return &Spares{
+		template: t, dir: dir, saved: sync.OnceValues(func() (savedGuest, error) { return readGuest(dir) }),
+		ready: newStock(limit, func(v *VM) bool { return v.life.Err() == nil }, func(v *VM) { _ = v.Close() }),
+		used:  newStock(2*limit, (*isolation).isUnused, (*isolation).close),
+	}
+}
+
+// Restore is [Template.Restore]. It starts a VMM for the next call, so there come to be as many as there are calls at once.
+func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (*VM, error) {
+	saved, err := s.saved()
+	if err != nil {
+		return nil, err
+	}
+	v, found := s.ready.take()
+	if !found {
+		if v, err = s.spawn(saved); err != nil {
+			return nil, err
+		}
+	}
+	if yielding {
+		v.setWeight(yieldingWeight)
+		defer v.setWeight(usualWeight)
+	} else {
+		v.setWeight(usualWeight)
+	}
+	if err := v.load(ctx, s.dir, saved, agent.ReseedUnseeded, output); err != nil {
+		return nil, err
+	}
+	s.ready.refill(func() (*VM, error) { return s.spawn(saved) })
+	return v, nil
+}
+
+// spawn leaves the VMM to start up in time that nothing else wants.
+func (s *Spares) spawn(saved savedGuest) (*VM, error) {
+	v := s.template.newVM(saved)
+	v.isolation, _ = s.used.take()
+	v.recycling = s.used
+	return v, v.spawn(s.dir, saved, leastWeight)
+}
+
+// Close ends the VMMs that wait.
+func (s *Spares) Close() {
+	s.used.close()
+	s.ready.close()
+}
