@@ -21,8 +21,11 @@ type build struct {
 	onDemand, standby poolProcess
 }
 
+// buildCache is kept from one benchmark to the next, which spares each a boot.
+func buildCache(name string) string { return filepath.Join(*workDir, "cache-"+name) }
+
 func startBuild(t testing.TB, name, program, pkg string) build {
-	b := build{name: name, cache: filepath.Join(*workDir, "cache-"+name)}
+	b := build{name: name, cache: buildCache(name)}
 	pool := func(size string) poolProcess {
 		p := vmCommand(t, "pool", pkg, "-n", size).withOwnCache(b.cache)
 		p.cmd.Path = program

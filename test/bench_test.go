@@ -34,7 +34,7 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 		pkg, live, args = measured(), []int{1}, []string{"--runs", fmt.Sprint(*benchRuns), "--live", "1", "--boot-timeout", startPatience().String()}
 	}
 	rows := []string{
-		"first_reset: cold VM", "first_reset: restored run", "first_reset: standby VM", "first_reset: fork", "first_reset: floor",
+		"first_reset: cold VM", "first_reset: restored run", "first_reset: restored session", "first_reset: standby VM", "first_reset: fork", "first_reset: floor",
 		"start: the package's kernel to init", "time_to_vm: pool", "step: VM", "step: gateway", "episodes: pool", "memory: VM", "host_cpu: pool",
 		"first_reset: standby VM, reset ahead", "episodes: pool, reset ahead",
 	}
@@ -69,9 +69,9 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	var drawing struct {
 		Dots []struct{} `xml:"circle"`
 	}
-	dots := 8
+	dots := 9
 	if *prepared {
-		dots = 6 // the emulated host has no Docker to compare with
+		dots = 7 // the emulated host has no Docker to compare with
 	}
 	check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing))
 	if len(drawing.Dots) != dots {

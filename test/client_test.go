@@ -25,6 +25,7 @@ import (
 type observation struct {
 	Boot, Random, Note, Pad  string
 	Resets, Steps, Processes int
+	Intact                   int
 	Time                     time.Time
 }
 

@@ -117,7 +117,8 @@ func TestAFullHostSparesRunningEpisodes(t *testing.T) {
 		filler.reset()
 		filler.write(`{"type":"step","data":{"abuse":"full disk"}}`)
 		p.awaitWithin(startPatience(), `session=`+filler.id+`\] warning: The VM died: it wrote \d+ MiB`)
-		eventually(t, "its disk to go", func() bool { return len(cached(o.cache, "vms/*/vm-*")) == 2 })
+		// The bystander, the standby and a VMM that was started ahead have the others.
+		eventually(t, "its disk to go", func() bool { return len(cached(o.cache, "vms/*/vm-*")) == 3 })
 
 		var disk syscall.Statfs_t
 		check(t, syscall.Statfs(o.cache, &disk))

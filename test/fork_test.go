@@ -218,8 +218,7 @@ func TestForksCheckpointsAndDropsMatchAModel(t *testing.T) {
 	first := p.create()
 	wantStatus(t, http.StatusNoContent, http.MethodDelete, p.base+"/_vm/checkpoints/"+p.checkpoint(first.ID).ID, "")
 	p.delete(first.ID)
-	p.settle(1)
-	before := p.footprint(cache)
+	before := p.restingFootprint(cache, 1)
 
 	// An episode is its count of steps and its last note.
 	type state struct {

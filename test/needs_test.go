@@ -33,7 +33,7 @@ func needDockerBesideVMM(t *testing.T) {
 	}
 }
 
-func needFirecracker(t *testing.T) {
+func needFirecracker(t testing.TB) {
 	t.Helper()
 	if *vmm != "firecracker" {
 		t.Skip(`this is about Firecracker, which "make test-kvm" runs`)

@@ -22,8 +22,27 @@ type footprint struct{ Processes, Descriptors, Goroutines, Files int }
 
 func (p poolProcess) footprint(cache string) footprint {
 	f := footprint{Processes: len(p.children()), Descriptors: int(p.metric("process_open_fds")), Goroutines: int(p.metric("go_goroutines"))}
-	check(p.t, filepath.WalkDir(cache, func(string, fs.DirEntry, error) error { f.Files++; return nil }))
+	check(p.t, filepath.WalkDir(cache, func(path string, _ fs.DirEntry, _ error) error {
+		// A snapshot gains these once.
+		if name := filepath.Base(path); name != "seal" && name != "hint-working-set" {
+			f.Files++
+		}
+		return nil
+	}))
 	return f
+}
+
+// restingFootprint is that of a new pool, once it has its standby VMs and has started one VMM ahead.
+func (p poolProcess) restingFootprint(cache string, size int) footprint {
+	p.settle(size)
+	var last footprint
+	eventually(p.t, "the pool to rest", func() bool {
+		time.Sleep(300 * time.Millisecond * time.Duration(*slowdown))
+		previous := last
+		last = p.footprint(cache)
+		return last.Processes == size+1 && last.Files == previous.Files
+	})
+	return last
 }
 
 // wantFootprint waits, since a pool frees things off the sessions' path.
@@ -45,8 +64,7 @@ func TestPoolLeaksNothing(t *testing.T) {
 	cache := t.TempDir()
 	process := vmCommand(t, "pool", probe.path(t), "-n", "2").withOwnCache(cache).start()
 	p := poolProcess{process, process.url()}
-	p.settle(2)
-	before := p.footprint(cache)
+	before := p.restingFootprint(cache, 2)
 
 	plays := []func(){
 		func() { s := p.connect(); s.reset(); s.step(`{}`); s.write(`{"type":"close"}`); _ = s.CloseNow() },

@@ -54,8 +54,7 @@ func TestSoak(t *testing.T) {
 	process := vmCommand(t, "pool", probe.path(t), "-n", "2", "--disk", "32MiB").withOwnCache(cache)
 	process.cmd.Stdout = nil // the floods
 	p := poolProcess{process.start(), process.url()}
-	p.settle(2)
-	before := p.footprint(cache)
+	before := p.restingFootprint(cache, 2)
 
 	var played, checked atomic.Int64
 	var randoms sync.Map

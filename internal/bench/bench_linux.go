@@ -43,7 +43,7 @@ func Run(ctx context.Context, targets []string, options Options) (Report, error)
 			return report, fmt.Errorf("%s: %w", source.Redact(target), err)
 		}
 		result := Result{Name: s.launcher.Bundle.Metadata.EnvName, Notes: s.notes, Rows: s.samples.rows()}
-		result.Ratios = result.ratios()
+		result.Ratios = result.ratios(s.samples)
 		report.VMM, report.VMMVersion, report.Emulated = s.launcher.VMM.Name(), s.launcher.VMM.Version(), s.launcher.VMM.Emulated()
 		report.Results = append(report.Results, result)
 	}

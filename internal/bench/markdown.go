@@ -22,9 +22,9 @@ func (r Report) Markdown() string {
 				}
 			}
 		}
-		page.WriteString("\n| Ratio of medians | Value |\n|---|--:|\n")
+		page.WriteString("\n| Ratio of medians | Value | Spread |\n|---|--:|--:|\n")
 		for _, ratio := range result.Ratios {
-			fmt.Fprintf(&page, "| %s | %s |\n", ratio.Name, figure(ratio.Value))
+			fmt.Fprintf(&page, "| %s | %s | %s |\n", ratio.Name, figure(ratio.Value), ratio.spread())
 		}
 		for _, note := range result.Notes {
 			fmt.Fprintf(&page, "\n%s\n", report.Literal(note))

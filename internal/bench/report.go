@@ -54,6 +54,16 @@ type Row struct {
 type Ratio struct {
 	Name  string  `json:"name"`
 	Value float64 `json:"value"`
+	// Min and Max are those of the same ratio within each run. They are left out unless the rows have as many samples.
+	Min float64 `json:"min,omitempty"`
+	Max float64 `json:"max,omitempty"`
+}
+
+func (r Ratio) spread() string {
+	if r.Max == 0 {
+		return ""
+	}
+	return figure(r.Min) + " to " + figure(r.Max)
 }
 
 type measure struct{ name, title, unit string }
@@ -79,6 +89,7 @@ const (
 	runningContainer = "running container"
 	coldVM           = "cold VM"
 	restoredRun      = "restored run"
+	restoredSession  = "restored session"
 	standbyVM        = "standby VM"
 	resetAhead       = "standby VM, reset ahead"
 	aheadPool        = "pool, reset ahead"
@@ -130,6 +141,19 @@ func (s *samples) rows() (rows []Row) {
 	return rows
 }
 
+// spread returns the least and the greatest ratio of two rows' samples that were taken together, or zeros.
+func (s *samples) spread(over, under cell) (least, most float64) {
+	a, b := s.values[over], s.values[under]
+	if len(a) != len(b) || len(a) < 2 || slices.Contains(b, 0) {
+		return 0, 0
+	}
+	ratios := make([]float64, len(a))
+	for i := range a {
+		ratios[i] = round(a[i] / b[i])
+	}
+	return slices.Min(ratios), slices.Max(ratios)
+}
+
 func round(value float64) float64 { return math.Round(value*1000) / 1000 }
 
 func (r Result) find(m measure, name string, live int) (Row, bool) {
@@ -149,13 +173,14 @@ func (r Result) levels() (levels []int) {
 }
 
 // ratios are at the fewest live episodes, and include those that VMs lose.
-func (r Result) ratios() (ratios []Ratio) {
+func (r Result) ratios(s samples) (ratios []Ratio) {
 	levels := r.levels()
 	fewest, most := levels[0], levels[len(levels)-1]
 	add := func(name string, m measure, over, under string, overLive int) {
 		a, hasOver := r.find(m, over, overLive)
 		if b, hasUnder := r.find(m, under, fewest); hasOver && hasUnder && b.Median > 0 {
-			ratios = append(ratios, Ratio{name, round(a.Median / b.Median)})
+			least, most := s.spread(cell{m, over, overLive}, cell{m, under, fewest})
+			ratios = append(ratios, Ratio{name, round(a.Median / b.Median), least, most})
 		}
 	}
 	add("first reset: docker run / restored run", firstReset, dockerRun, restoredRun, fewest)
@@ -166,12 +191,14 @@ func (r Result) ratios() (ratios []Ratio) {
 	add("first reset: cold VM / docker run", firstReset, coldVM, dockerRun, fewest)
 	add("first reset: cold VM / restored run", firstReset, coldVM, restoredRun, fewest)
 	add("first reset: restored run / floor", firstReset, restoredRun, floor, fewest)
+	add("first reset: restored session / floor", firstReset, restoredSession, floor, fewest)
 	add("first reset: standby VM / floor", firstReset, standbyVM, floor, fewest)
 	add("first reset: fork / floor", firstReset, fork, floor, fewest)
 	add("to init: default kernel / the package's", toInit, defaultKernel, packageKernel, fewest)
 	add("step: VM / container", stepTime, inVM, inContainer, fewest)
 	add("step: gateway / VM", stepTime, inGateway, inVM, fewest)
 	add("episodes a second: pool / container each", episodes, inPool, inContainer, fewest)
+	add("episodes a second: reset ahead / container each", episodes, aheadPool, inContainer, fewest)
 	add("memory: VM / container", private, inVM, inContainer, fewest)
 	if most > fewest {
 		add(fmt.Sprintf("time to a VM: %d live / %d live", most, fewest), toVM, inPool, inPool, most)
@@ -211,7 +238,7 @@ func (r Report) Text() string {
 		}
 		fmt.Fprintln(out, "\nRatios of medians")
 		for _, ratio := range result.Ratios {
-			fmt.Fprintf(out, "  %s\t%s\n", ratio.Name, figure(ratio.Value))
+			fmt.Fprintf(out, "  %s\t%s\t%s\n", ratio.Name, figure(ratio.Value), ratio.spread())
 		}
 		for _, note := range result.Notes {
 			fmt.Fprintln(out, "Note:", terminal.OneLine(note))

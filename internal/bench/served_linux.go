@@ -121,10 +121,15 @@ func (s *subject) startPools(ctx context.Context) (err error) {
 	if err := s.startAheadPool(ctx); err != nil {
 		return err
 	}
-	// Even a pool with no standby starts one VM, to be sure that it can.
-	first, err := s.pool.create(ctx)
-	s.pool.remove(ctx, first)
-	return cmp.Or(err, s.settle(ctx))
+	// Even a pool with no standby starts one VM, to be sure that it can. With the second it begins to start VMMs ahead.
+	for range 2 {
+		early, err := s.pool.create(ctx)
+		if err != nil {
+			return err
+		}
+		s.pool.remove(ctx, early)
+	}
+	return s.settle(ctx)
 }
 
 // settle waits until the pools have done what the last trial left them, so that the next has the machine.

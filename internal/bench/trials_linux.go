@@ -25,7 +25,7 @@ func (s *subject) trials() (trials []func(context.Context) error) {
 	}
 	add(s.engine != nil, s.tryDockerRun, s.tryRunningContainer)
 	add(!s.skips("cold"), func(ctx context.Context) error { return s.tryRun(ctx, coldVM, "--cold") })
-	add(true, func(ctx context.Context) error { return s.tryRun(ctx, restoredRun) }, s.tryStandby, s.tryFork, s.tryFloor, s.trySteps)
+	add(true, func(ctx context.Context) error { return s.tryRun(ctx, restoredRun) }, s.tryStandby, s.tryFork, s.tryRestoredSession, s.tryFloor, s.trySteps)
 	add(s.ahead != nil, func(ctx context.Context) error {
 		return s.timeReset(ctx, resetAhead, time.Now(), s.ahead.client(), nil)
 	})
@@ -76,17 +76,25 @@ func (s *subject) tryRun(ctx context.Context, row string, flags ...string) error
 	return errors.Join(s.timeReset(ctx, row, began, run.client(), nil), run.stop())
 }
 
+func (s *subject) tryRestoredSession(ctx context.Context) error {
+	return s.trySession(ctx, restoredSession, s.pool)
+}
+
 func (s *subject) tryStandby(ctx context.Context) error {
+	return s.trySession(ctx, standbyVM, s.withStandby)
+}
+
+func (s *subject) trySession(ctx context.Context, row string, pool *served) error {
 	if s.profile.Transport == player.WebSocket {
-		return s.timeReset(ctx, standbyVM, time.Now(), s.withStandby.client(), nil)
+		return s.timeReset(ctx, row, time.Now(), pool.client(), nil)
 	}
 	began := time.Now()
-	created, err := s.withStandby.create(ctx)
+	created, err := pool.create(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.withStandby.remove(ctx, created)
-	return s.timeReset(ctx, standbyVM, began, openenv.NewClient(created.URL), nil)
+	defer pool.remove(ctx, created)
+	return s.timeReset(ctx, row, began, openenv.NewClient(created.URL), nil)
 }
 
 // tryFork also measures the restore of its parent.
@@ -98,6 +106,7 @@ func (s *subject) tryFork(ctx context.Context) error {
 	}
 	defer s.pool.remove(ctx, parent)
 	s.recordTime(toVM, inPool, time.Since(began))
+	time.Sleep(100 * time.Millisecond) // for the VMM that is started ahead of the next restore, which counts too
 	after := readCounters(s.pool.cmd.Process.Pid)
 	s.recordTime(hostTime, inPool, after.cpu-before.cpu)
 	s.record(faults, inPool, after.faults-before.faults)

@@ -52,7 +52,7 @@ func (n *Namespace) Recycle() *Namespace {
 	return newNamespace(n.lasting)
 }
 
-// CheckUnused reports a socket that is left of an earlier guest, and so could reach the next.
+// CheckUnused reports a socket that is left of an earlier guest, and so could reach the next. An open TAP device counts as one.
 func (n *Namespace) CheckUnused() error {
 	return n.Do(func() error {
 		const ownSockets = 1 // that for netlink

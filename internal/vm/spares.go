@@ -29,8 +29,8 @@ func (t *Template) NewSpares(dir string) *Spares {
 	limit := min(runtime.GOMAXPROCS(0), maxSpares)
 	return &Spares{
 		template: t, dir: dir, saved: sync.OnceValues(func() (savedGuest, error) { return readGuest(dir) }),
-		ready: newStock(limit, func(v *VM) bool { return v.life.Err() == nil }, func(v *VM) { _ = v.Close() }),
-		used:  newStock(2*limit, (*isolation).isUnused, (*isolation).close),
+		ready: &stock[*VM]{atRest: 1, limit: limit, isFit: func(v *VM) bool { return v.life.Err() == nil }, discard: func(v *VM) { _ = v.Close() }},
+		used:  &stock[*isolation]{limit: 2 * limit, isFit: (*isolation).isUnused, discard: (*isolation).close},
 	}
 }
 

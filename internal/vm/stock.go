@@ -5,68 +5,77 @@ package vm
 import (
 	"slices"
 	"sync"
+	"time"
 )
+
+// restAfter is how long a stock goes unused before it gives up what a burst left it.
+const restAfter = 10 * time.Second
 
 // stock keeps a few things that are costly to make. It is safe for concurrent use.
 type stock[T any] struct {
-	limit   int
-	isFit   func(T) bool
-	discard func(T)
-	makers  sync.WaitGroup
+	// atRest is how many it keeps while it is not used, and limit how many at most.
+	atRest, limit int
+	isFit         func(T) bool
+	discard       func(T)
 
-	mu     sync.Mutex
-	items  []T
-	making int
-	closed bool
+	// work counts the goroutines that make and discard items.
+	work    sync.WaitGroup
+	mu      sync.Mutex
+	items   []T
+	making  int
+	resting *time.Timer
+	closed  bool
 }
 
-func newStock[T any](limit int, isFit func(T) bool, discard func(T)) *stock[T] {
-	return &stock[T]{limit: limit, isFit: isFit, discard: discard}
-}
-
-// take returns the oldest item that is fit, and discards those before it.
+// take returns the oldest item that is fit. Those before it are discarded, which the caller does not wait for.
 func (s *stock[T]) take() (item T, found bool) {
 	for {
-		if item, found = s.pop(); !found || s.isFit(item) {
-			return item, found
+		s.mu.Lock()
+		if len(s.items) == 0 {
+			s.mu.Unlock()
+			return item, false
 		}
-		s.discard(item)
-	}
-}
-
-func (s *stock[T]) pop() (item T, found bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if found = len(s.items) > 0; found {
-		item = s.items[0]
+		oldest := s.items[0]
 		s.items = slices.Delete(s.items, 0, 1)
+		s.work.Add(1)
+		s.mu.Unlock()
+		if s.isFit(oldest) {
+			s.work.Done()
+			return oldest, true
+		}
+		go func() {
+			defer s.work.Done()
+			s.discard(oldest)
+		}()
 	}
-	return item, found
 }
 
 // put keeps an item, or discards it if there is no room.
 func (s *stock[T]) put(item T) {
 	s.mu.Lock()
-	keep := !s.closed && len(s.items) < s.limit
-	if keep {
-		s.items = append(s.items, item)
-	}
-	s.mu.Unlock()
-	if !keep {
+	if s.closed || len(s.items) == s.limit {
+		s.mu.Unlock()
 		s.discard(item)
+		return
 	}
+	defer s.mu.Unlock()
+	s.items = append(s.items, item)
+	if s.resting == nil {
+		s.resting = time.AfterFunc(restAfter, func() { s.shrink(s.atRest) })
+	}
+	s.resting.Reset(restAfter)
 }
 
 // refill makes one more item in the background, if there is room. Whoever finds none meets the error for itself.
-func (s *stock[T]) refill(make func() (T, error)) {
+func (s *stock[T]) refill(create func() (T, error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || len(s.items)+s.making >= s.limit {
 		return
 	}
 	s.making++
-	s.makers.Go(func() {
-		if item, err := make(); err == nil {
+	s.work.Go(func() {
+		if item, err := create(); err == nil {
 			s.put(item)
 		}
 		s.mu.Lock()
@@ -75,13 +84,25 @@ func (s *stock[T]) refill(make func() (T, error)) {
 	})
 }
 
+// shrink keeps the newest items.
+func (s *stock[T]) shrink(keep int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	surplus := max(len(s.items)-keep, 0)
+	for _, item := range s.items[:surplus] {
+		s.work.Go(func() { s.discard(item) })
+	}
+	s.items = slices.Delete(s.items, 0, surplus)
+}
+
 // close discards every item, now and later.
 func (s *stock[T]) close() {
 	s.mu.Lock()
 	s.closed = true
-	s.mu.Unlock()
-	s.makers.Wait()
-	for item, found := s.pop(); found; item, found = s.pop() {
-		s.discard(item)
+	if s.resting != nil {
+		s.resting.Stop()
 	}
+	s.mu.Unlock()
+	s.shrink(0)
+	s.work.Wait()
 }

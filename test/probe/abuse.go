@@ -18,6 +18,13 @@ func grow(mib int) {
 	}
 }
 
+func countIntact() (mib int) {
+	for _, piece := range grown {
+		mib += bytes.Count(piece, []byte{1}) >> 20
+	}
+	return mib
+}
+
 // abuse does, without end, what code that is rewarded for shortcuts might.
 func abuse(kind string) {
 	switch kind {

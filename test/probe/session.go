@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -29,7 +30,9 @@ type action struct {
 	Pad                       int
 	// Grow is how many MiB of memory the step takes and keeps.
 	Grow int
-	Exit *int
+	// Free gives all of that back, and Verify counts the MiB of it that are as they were written.
+	Free, Verify bool
+	Exit         *int
 }
 
 func serveSocket(w http.ResponseWriter, r *http.Request) {
@@ -108,6 +111,10 @@ func step(a action) object {
 	if a.Abuse != "" {
 		go abuse(a.Abuse)
 	}
+	if a.Free {
+		grown = nil
+		debug.FreeOSMemory()
+	}
 	grow(a.Grow)
 	if a.Note != "" {
 		_ = os.WriteFile("/dev/shm/note", []byte(a.Note), 0o644)
@@ -121,6 +128,9 @@ func step(a action) object {
 	pause, _ := time.ParseDuration(a.Sleep)
 	time.Sleep(pause)
 	seen := observe()
+	if a.Verify {
+		seen["intact"] = countIntact()
+	}
 	seen["pad"] = strings.Repeat("x", a.Pad)
 	return seen
 }

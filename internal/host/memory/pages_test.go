@@ -4,9 +4,11 @@ package memory
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -53,4 +55,44 @@ func TestACloneGetsItsParentsPagesButKeepsWhatItsVMMWrote(t *testing.T) {
 		t.Errorf("the child has %q", got)
 	}
 	check(unix.Munmap(child))
+}
+
+func TestThePagesThatWereTouchedAreThoseThatArePrefetched(t *testing.T) {
+	const size, touched, untouched = 64 << 20, 16 << 20, 48 << 20
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	path := filepath.Join(t.TempDir(), "warm")
+	check(os.WriteFile(path, bytes.Repeat([]byte{1}, size), 0o600))
+	file, err := os.Open(path)
+	check(err)
+	defer file.Close()
+	guest, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE)
+	check(err)
+	defer unix.Munmap(guest) //nolint:errcheck // the test is over
+	mapped, err := FindMapped(os.Getpid(), "warm")
+	check(err)
+	guest[touched]++
+	workingSet, err := mapped.WorkingSet()
+	check(err)
+
+	check(errors.Join(unix.Madvise(guest, unix.MADV_DONTNEED), file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)))
+	isCached := func(offset int) bool {
+		var resident byte
+		_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&guest[offset])), 1, uintptr(unsafe.Pointer(&resident)))
+		return resident&1 == 1
+	}
+	if isCached(touched) {
+		t.Skip("this file system keeps its files in memory")
+	}
+	Prefetch(file, append(workingSet, "a damaged end of some length"...))
+	for deadline := time.Now().Add(time.Minute); !isCached(touched) && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	if !isCached(touched) || isCached(untouched) {
+		t.Errorf("the page that was touched is cached: %v; and the one that was not: %v", isCached(touched), isCached(untouched))
+	}
 }

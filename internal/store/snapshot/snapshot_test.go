@@ -4,9 +4,12 @@ package snapshot
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"testing"
+	"time"
 
+	"github.com/openenvvm/openenvvm/internal/host/identity"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 )
 
@@ -34,4 +37,27 @@ func TestSnapshotsAreBuiltOnceAndEvictedOnlyWhenUnused(t *testing.T) {
 	_ = last.Close()
 	_ = open("last", true).Close()
 	_ = open("idle", true).Close()
+}
+
+func TestASnapshotOutlastsABootOnlyOnceItIsOnTheDisk(t *testing.T) {
+	t.Setenv(cache.Variable, t.TempDir())
+	boot := identity.Boot
+	t.Cleanup(func() { identity.Boot = boot })
+	open := func(bootID string, wantBuilt bool) *Snapshot {
+		t.Helper()
+		identity.Boot = func() string { return bootID }
+		s, err := Open(t.Context(), "key", Builder{Build: func(dir string) error { return os.WriteFile(dir+"/memory", []byte("pages"), 0o600) }})
+		if err != nil || s.Built != wantBuilt {
+			t.Fatalf("in the %s boot: got %+v, %v; want built to be %v", bootID, s, err, wantBuilt)
+		}
+		return s
+	}
+	_ = open("first", true).Close()
+	_ = open("first", false).Close()
+	s := open("second", true)
+	err := errors.Join(os.Chtimes(s.Dir+"/"+bootSealFile(), time.Time{}, time.Now().Add(-2*writeBack)), s.Close(), os.WriteFile(s.Dir+"/"+HintPrefix+"any", nil, 0o600))
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = open("third", false).Close()
 }
