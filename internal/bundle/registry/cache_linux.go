@@ -30,7 +30,7 @@ func Open(ctx context.Context, target string, progress Progress) (_ *bundle.Bund
 		digest = a.ref
 	}
 	entry, err := snapshot.Open(ctx, "package-"+strings.TrimPrefix(digest.DigestStr(), "sha256:")[:32], snapshot.Builder{
-		Label: ref.String(), Waiting: func() {},
+		Label: ref.String(), Waiting: func() {}, Durable: true,
 		Build: func(dir string) (err error) {
 			if a == nil {
 				if a, err = find(ctx, ref, progress); err != nil {

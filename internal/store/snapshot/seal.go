@@ -42,7 +42,9 @@ func Seal(dir string) error {
 	return writeSeal(dir, sealFile)
 }
 
-// bootSealFile holds only until the host next boots, and so needs no flush.
+// sealUntilBoot vouches for the files only until the host next boots, and so needs no flush.
+func sealUntilBoot(dir string) error { return writeSeal(dir, bootSealFile()) }
+
 func bootSealFile() string { return sealFile + "-" + identity.Boot() }
 
 func writeSeal(dir, name string) error {

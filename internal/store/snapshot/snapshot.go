@@ -39,6 +39,8 @@ type Builder struct {
 	Build func(dir string) error
 	// Waiting is called if another process is building it already.
 	Waiting func()
+	// Durable has it flushed at once, since its source may be out of reach after a boot. Any other is left for Linux to write out.
+	Durable bool
 }
 
 // Root returns the folder that has every entry.
@@ -94,7 +96,11 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 	if err := builder.Build(draft); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(os.WriteFile(filepath.Join(draft, labelFile), []byte(builder.Label), 0o600), writeSeal(draft, bootSealFile())); err != nil {
+	seal := sealUntilBoot
+	if builder.Durable {
+		seal = Seal
+	}
+	if err := cmp.Or(os.WriteFile(filepath.Join(draft, labelFile), []byte(builder.Label), 0o600), seal(draft)); err != nil {
 		return nil, fmt.Errorf("saving the snapshot: %w", err)
 	}
 	held, err := lease.Hold(draft)

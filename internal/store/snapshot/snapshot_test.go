@@ -5,6 +5,7 @@ package snapshot
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -43,10 +44,11 @@ func TestASnapshotOutlastsABootOnlyOnceItIsOnTheDisk(t *testing.T) {
 	t.Setenv(cache.Variable, t.TempDir())
 	boot := identity.Boot
 	t.Cleanup(func() { identity.Boot = boot })
+	var durable bool
 	open := func(bootID string, wantBuilt bool) *Snapshot {
 		t.Helper()
 		identity.Boot = func() string { return bootID }
-		s, err := Open(t.Context(), "key", Builder{Build: func(dir string) error { return os.WriteFile(dir+"/memory", []byte("pages"), 0o600) }})
+		s, err := Open(t.Context(), fmt.Sprint("key", durable), Builder{Durable: durable, Build: func(dir string) error { return os.WriteFile(dir+"/memory", []byte("pages"), 0o600) }})
 		if err != nil || s.Built != wantBuilt {
 			t.Fatalf("in the %s boot: got %+v, %v; want built to be %v", bootID, s, err, wantBuilt)
 		}
@@ -60,4 +62,8 @@ func TestASnapshotOutlastsABootOnlyOnceItIsOnTheDisk(t *testing.T) {
 		t.Fatal(err)
 	}
 	_ = open("third", false).Close()
+
+	durable = true
+	_ = open("third", true).Close()
+	_ = open("fourth", false).Close()
 }

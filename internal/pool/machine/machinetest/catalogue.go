@@ -92,7 +92,7 @@ func (s *packageSource) First(ctx context.Context, output vm.Output) (machine.Ma
 	return s.Next(ctx, false, output)
 }
 
-func (s *packageSource) Next(ctx context.Context, yielding bool, output vm.Output) (machine.Machine, error) {
+func (s *packageSource) Next(ctx context.Context, _ bool, output vm.Output) (machine.Machine, error) {
 	if !slices.Contains(s.OpenPackages(), s.info.Key) {
 		s.t.Errorf("%s started a machine while it was not open", s.info.Key)
 	}
