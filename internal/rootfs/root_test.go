@@ -245,14 +245,14 @@ func TestDisksOfLayersStackToTheFilesOfTheWhole(t *testing.T) {
 }
 
 func TestScratchDisksAreSoundAndTakeNoSpace(t *testing.T) {
-	for _, size := range []int64{MinScratchSize, 17 << 20, 129 << 20, 1000 << 20, 8 << 30, 100 << 30} {
+	for _, size := range []int64{MinScratchSize, 17<<20 + 1, 128 << 20, 129 << 20, 130 << 20, 1000 << 20, 8 << 30, 100 << 30, MaxScratchSize} {
 		disk := filepath.Join(t.TempDir(), "scratch.ext4")
 		if err := WriteScratch(disk, size); err != nil {
 			t.Fatalf("%d bytes: %v", size, err)
 		}
 		wantSound(t, disk)
 		var stat syscall.Stat_t
-		if err := syscall.Stat(disk, &stat); err != nil || stat.Size != size || stat.Blocks*512 > 1<<20+size/4096 {
+		if err := syscall.Stat(disk, &stat); err != nil || stat.Size != size || stat.Blocks*512 > 48<<10+size>>22 {
 			t.Errorf("a disk of %d bytes has %d and takes %d: %v", size, stat.Size, stat.Blocks*512, err)
 		}
 	}
