@@ -253,11 +253,11 @@ func (n *Namespace) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 			return swapErr
 		},
 	}
-	conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPort{}, netip.AddrPortFrom(n.link.Guest.Addr(), port))
+	conn, err := dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(n.link.Guest.Addr(), port).String())
 	if err != nil {
 		return nil, err
 	}
-	n.dialled.add(conn)
+	n.dialled.add(conn.(*net.TCPConn))
 	return conn, nil
 }
 

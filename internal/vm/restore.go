@@ -23,7 +23,7 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 		return nil, err
 	}
 	v := t.newVM(saved)
-	if err := v.spawn(dir, saved, usualWeight); err != nil {
+	if err := v.spawn(dir, saved); err != nil {
 		return nil, err
 	}
 	if err := v.load(ctx, dir, saved, scope, output); err != nil {
@@ -33,13 +33,14 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 }
 
 // spawn does all of a restore that can come before the guest is wanted. It closes the VM if it fails.
-func (v *VM) spawn(dir string, saved savedGuest, weight int) error {
+func (v *VM) spawn(dir string, saved savedGuest) error {
 	return v.try(context.Background(), func(context.Context) error {
 		config, err := v.inherit(dir, saved)
 		if err != nil {
 			return err
 		}
-		v.setWeight(weight)
+		// The last VM may have left a low weight, and this process waits for its child until the exec.
+		v.setWeight(usualWeight)
 		return v.startMachine(func() (vmm.Machine, error) { return v.template.config.VMM.Spawn(config) })
 	})
 }

@@ -55,16 +55,21 @@ func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (*VM
 	if err := v.load(ctx, s.dir, saved, agent.ReseedUnseeded, output); err != nil {
 		return nil, err
 	}
-	s.ready.refill(func() (*VM, error) { return s.spawn(saved) })
+	s.ready.refill(func() (*VM, error) {
+		spare, err := s.spawn(saved)
+		if err == nil {
+			spare.setWeight(leastWeight) // it starts up in time that nothing else wants
+		}
+		return spare, err
+	})
 	return v, nil
 }
 
-// spawn leaves the VMM to start up in time that nothing else wants.
 func (s *Spares) spawn(saved savedGuest) (*VM, error) {
 	v := s.template.newVM(saved)
 	v.isolation, _ = s.used.take()
 	v.recycling = s.used
-	return v, v.spawn(s.dir, saved, leastWeight)
+	return v, v.spawn(s.dir, saved)
 }
 
 // Close ends the VMMs that wait.
