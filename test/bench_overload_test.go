@@ -16,7 +16,7 @@ import (
 	"github.com/coder/websocket"
 )
 
-var clientPatience = flag.Duration("patience", 5*time.Second, "how long a client of BenchmarkOverload waits for each reply")
+var clientPatience = flag.Duration("patience", 4*time.Second, "how long a client of BenchmarkOverload waits for each reply")
 
 // BenchmarkOverload compares a pool at its best with one that has four times the clients that it can serve.
 // It can serve as many as it finishes episodes within a client's patience.
@@ -27,12 +27,12 @@ func BenchmarkOverload(b *testing.B) {
 	for range *benchRuns {
 		var each []time.Duration
 		for _, clients := range []int{runtime.NumCPU(), 2 * runtime.NumCPU()} {
-			each = append(each, p.timePerEpisode(clients, action, 0, 2**clientPatience))
+			each = append(each, p.timePerEpisode(clients, action, 0, *clientPatience*3/2))
 		}
 		best := slices.Min(each)
 		clients := int(4 * *clientPatience / best)
 		rows.add("best", best)
-		rows.add("crowd", p.timePerEpisode(clients, action, 2**clientPatience, 4**clientPatience))
+		rows.add("crowd", p.timePerEpisode(clients, action, *clientPatience*3/2, *clientPatience*3))
 		b.Logf("%d clients", clients)
 	}
 	// The rows are times, so this is the crowd's rate over the best.

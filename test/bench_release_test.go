@@ -13,7 +13,7 @@ import (
 )
 
 // episodesPerRun is how many episodes each run's figures are taken from.
-const episodesPerRun = 8
+const episodesPerRun = 3
 
 // build is one binary's pools. They share a cache, and so a snapshot.
 type build struct {

@@ -163,10 +163,12 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 			l.template.Prefetch(l.snapshot.Dir)
 		}
 		guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
-		if err == nil {
-			if l.spares == nil {
-				l.spares = l.template.NewSpares(l.snapshot.Dir)
+		if err == nil && l.spares == nil {
+			if l.spares, err = l.template.NewSpares(l.snapshot.Dir); err != nil {
+				return nil, errors.Join(err, guest.Close())
 			}
+		}
+		if err == nil {
 			return l.withImage(ctx, guest)
 		} else if l.snapshot.Built || ctx.Err() != nil || vm.IsHostFault(err) {
 			return nil, err

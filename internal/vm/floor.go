@@ -18,7 +18,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 		return nil, began, err
 	}
 	v = t.newVM(saved)
-	err = v.try(ctx, func(ctx context.Context) error {
+	err = v.try(ctx, func(context.Context) error {
 		config, err := v.inherit(dir, saved)
 		if err != nil {
 			return err
@@ -35,11 +35,11 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 			return err
 		}
 		go v.watchMachine()
-		if err := v.machine.Load(ctx, v.namespace.Connect); err != nil {
-			return v.withConsole(err)
-		}
 		return nil
 	})
+	if err == nil {
+		err = v.loadMachine(ctx, v.namespace.Connect)
+	}
 	if err != nil {
 		return nil, began, err
 	}

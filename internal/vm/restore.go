@@ -67,10 +67,10 @@ func (v *VM) load(ctx context.Context, dir string, saved savedGuest, scope agent
 	if saved.Whole {
 		v.warmDir = dir
 	}
+	if err := v.loadMachine(ctx, func() error { return v.prepare(dir, saved) }); err != nil {
+		return err
+	}
 	return v.try(ctx, func(ctx context.Context) error {
-		if err := v.machine.Load(ctx, func() error { return v.prepare(dir, saved) }); err != nil {
-			return v.withConsole(err)
-		}
 		if err := v.attach(ctx, output); err != nil {
 			return err
 		}
@@ -79,6 +79,21 @@ func (v *VM) load(ctx context.Context, dir string, saved savedGuest, scope agent
 		v.warn(warning)
 		return v.explain(ctx, err)
 	})
+}
+
+// loadMachine closes the VM if it fails, and only then has all that the VMM said.
+func (v *VM) loadMachine(ctx context.Context, prepare func() error) error {
+	ctx, cancel := v.WhileAlive(ctx)
+	defer cancel()
+	err := v.machine.Load(ctx, prepare)
+	if err == nil {
+		return nil
+	}
+	closeErr := v.Close()
+	if !errors.Is(err, context.Cause(v.life)) {
+		err = v.withConsole(err)
+	}
+	return errors.Join(err, closeErr)
 }
 
 // prepare gives a machine that has not run yet a capture's pages and connection, if it has them, and its network.

@@ -5,7 +5,6 @@ package vm
 import (
 	"context"
 	"runtime"
-	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 )
@@ -18,31 +17,31 @@ const maxSpares = 8
 type Spares struct {
 	template *Template
 	dir      string
-	saved    func() (savedGuest, error)
+	saved    savedGuest
 	ready    *stock[*VM]
 	// used are the confinements of VMs that have ended. Making and destroying those costs the kernel more than all else.
 	used *stock[*isolation]
 }
 
 // NewSpares makes none until the first Restore. The caller closes them, after their VMs.
-func (t *Template) NewSpares(dir string) *Spares {
-	limit := min(runtime.GOMAXPROCS(0), maxSpares)
-	return &Spares{
-		template: t, dir: dir, saved: sync.OnceValues(func() (savedGuest, error) { return readGuest(dir) }),
-		ready: &stock[*VM]{atRest: 1, limit: limit, isFit: func(v *VM) bool { return v.life.Err() == nil }, discard: func(v *VM) { _ = v.Close() }},
-		used:  &stock[*isolation]{limit: 2 * limit, isFit: (*isolation).isUnused, discard: (*isolation).close},
-	}
-}
-
-// Restore is [Template.Restore]. It starts a VMM for the next call, so there come to be as many as there are calls at once.
-func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (*VM, error) {
-	saved, err := s.saved()
+func (t *Template) NewSpares(dir string) (*Spares, error) {
+	saved, err := readGuest(dir)
 	if err != nil {
 		return nil, err
 	}
+	limit := min(runtime.GOMAXPROCS(0), maxSpares)
+	return &Spares{
+		template: t, dir: dir, saved: saved,
+		ready: &stock[*VM]{atRest: 1, limit: limit, isFit: func(v *VM) bool { return v.life.Err() == nil }, discard: func(v *VM) { _ = v.Close() }},
+		used:  &stock[*isolation]{limit: 2 * limit, isFit: (*isolation).isUnused, discard: (*isolation).close},
+	}, nil
+}
+
+// Restore is [Template.Restore]. It starts a VMM for the next call, so there come to be as many as there are calls at once.
+func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (_ *VM, err error) {
 	v, found := s.ready.take()
 	if !found {
-		if v, err = s.spawn(saved); err != nil {
+		if v, err = s.spawn(); err != nil {
 			return nil, err
 		}
 	}
@@ -52,11 +51,11 @@ func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (*VM
 	} else {
 		v.setWeight(usualWeight)
 	}
-	if err := v.load(ctx, s.dir, saved, agent.ReseedUnseeded, output); err != nil {
+	if err := v.load(ctx, s.dir, s.saved, agent.ReseedUnseeded, output); err != nil {
 		return nil, err
 	}
 	s.ready.refill(func() (*VM, error) {
-		spare, err := s.spawn(saved)
+		spare, err := s.spawn()
 		if err == nil {
 			spare.setWeight(leastWeight) // it starts up in time that nothing else wants
 		}
@@ -65,11 +64,11 @@ func (s *Spares) Restore(ctx context.Context, yielding bool, output Output) (*VM
 	return v, nil
 }
 
-func (s *Spares) spawn(saved savedGuest) (*VM, error) {
-	v := s.template.newVM(saved)
+func (s *Spares) spawn() (*VM, error) {
+	v := s.template.newVM(s.saved)
 	v.isolation, _ = s.used.take()
 	v.recycling = s.used
-	return v, v.spawn(s.dir, saved)
+	return v, v.spawn(s.dir, s.saved)
 }
 
 // Close ends the VMMs that wait.
