@@ -8,12 +8,13 @@ import (
 	"flag"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/coder/websocket"
+	"golang.org/x/sync/errgroup"
 )
 
 var clientPatience = flag.Duration("patience", 4*time.Second, "how long a client of BenchmarkOverload waits for each reply")
@@ -25,51 +26,56 @@ func BenchmarkOverload(b *testing.B) {
 	p := serving(vmCommand(b, "pool", pkg.path(b), "-n", "2").withOwnCache(buildCache("new")))
 	rows := timings{}
 	for range *benchRuns {
-		var each []time.Duration
-		for _, clients := range []int{runtime.NumCPU(), 2 * runtime.NumCPU()} {
-			each = append(each, p.timePerEpisode(clients, action, 0, *clientPatience*3/2))
-		}
-		best := slices.Min(each)
+		best := min(p.timeEpisodes(runtime.NumCPU(), action), p.timeEpisodes(2*runtime.NumCPU(), action))
 		clients := int(4 * *clientPatience / best)
 		rows.add("best", best)
-		rows.add("crowd", p.timePerEpisode(clients, action, *clientPatience*3/2, *clientPatience*3))
+		rows.add("crowd", p.timeCrowd(clients, action))
 		b.Logf("%d clients", clients)
 	}
 	// The rows are times, so this is the crowd's rate over the best.
 	rows.report(b, [2]string{"best", "crowd"})
 }
 
-// timePerEpisode has clients play one episode after another, and gives up an episode whose reply is late.
-// It returns the mean time between the ends of those that were finished in a window, which opens after a delay.
-func (p poolProcess) timePerEpisode(clients int, action string, delay, window time.Duration) time.Duration {
+// timeEpisodes returns the time for each of some episodes that a few clients play. None is cut short, so no work goes uncounted.
+func (p poolProcess) timeEpisodes(clients int, action string) time.Duration {
 	p.settle(2)
-	opens := time.Now().Add(delay)
+	count, began := 6*runtime.NumCPU(), time.Now()
+	var playing errgroup.Group
+	playing.SetLimit(clients)
+	for range count {
+		playing.Go(func() error { return playImpatiently(p.t.Context(), p.base, action) })
+	}
+	if err := playing.Wait(); err != nil {
+		p.t.Fatalf("even %d clients were not served; raise -patience: %v", clients, err)
+	}
+	return time.Since(began) / time.Duration(count)
+}
+
+// timeCrowd has clients play one episode after another, and give up any whose reply is late.
+// It returns the time for each that was finished, once clients have begun to give up.
+func (p poolProcess) timeCrowd(clients int, action string) time.Duration {
+	p.settle(2)
+	opens, window := time.Now().Add(*clientPatience*3/2), *clientPatience*3
 	ctx, cancel := context.WithDeadline(p.t.Context(), opens.Add(window))
 	defer cancel()
-	var mu sync.Mutex
-	var ends []time.Time
+	var finished atomic.Int64
 	var playing sync.WaitGroup
 	for i := range clients {
 		playing.Go(func() {
 			// Clients that came at one instant would all give up at one instant, too.
-			time.Sleep(delay / 2 * time.Duration(i) / time.Duration(clients))
+			time.Sleep(*clientPatience * time.Duration(i) / time.Duration(clients))
 			for ctx.Err() == nil {
 				if playImpatiently(ctx, p.base, action) == nil && time.Now().After(opens) {
-					mu.Lock()
-					ends = append(ends, time.Now())
-					mu.Unlock()
+					finished.Add(1)
 				}
 			}
 		})
 	}
 	playing.Wait()
-	if len(ends) == 0 {
-		p.t.Fatalf("%d clients finished no episode; raise -patience", clients)
-	} else if delay > 0 {
-		return window / time.Duration(len(ends))
+	if finished.Load() == 0 {
+		p.t.Fatalf("%d clients finished no episode", clients)
 	}
-	// The episodes that the window cut short are left out, with their time.
-	return ends[len(ends)-1].Sub(opens) / time.Duration(len(ends))
+	return window / time.Duration(finished.Load())
 }
 
 func playImpatiently(ctx context.Context, base, action string) error {

@@ -32,6 +32,9 @@ type results map[string]result
 // marker matches the lines by which -test.v=test2json says whose output follows, and how a test ended.
 var marker = regexp.MustCompile(`^(?:=== (RUN|CONT|NAME|PAUSE)|--- (PASS|FAIL|SKIP):) *(\S*)`)
 
+// figures matches the line with which a benchmark ends, in place of a verdict.
+var figures = regexp.MustCompile(`(?m)^(Benchmark\w+)(?:-\d+)?\s+\d+\s`)
+
 // add takes in the output of one run of the tests.
 func (r results) add(log string) {
 	run := results{}
@@ -45,6 +48,8 @@ func (r results) add(log string) {
 		test := run[match[3]]
 		test.output += output
 		switch verb := match[1] + match[2]; {
+		case verb == "RUN" && figures.MatchString(output):
+			test.status = passed
 		case verb == "RUN", verb == "FAIL": // a test that never ends has failed
 			test.status = failed
 		case verb == "PASS":

@@ -26,6 +26,7 @@ func TestOnlyPassesAndListedSkipsAreSuccess(t *testing.T) {
 		"failed once":           {[]string{ran("TestA", "FAIL", "why"), ran("TestA", "PASS", "")}, "FAILED TestA\nwhy", false},
 		"never run inside":      {[]string{outside}, "never finished", false},
 		"cut short":             {[]string{"\x16=== RUN   TestA\n--- PASS: TestA (0.00s)\npanic"}, "0 passed, 1 failed", false},
+		"benchmark":             {[]string{"\x16=== RUN   BenchmarkA\nBenchmarkA\nBenchmarkA-2 \t 1\t 0.5 new/old\n"}, "1 passed, 0 failed", true},
 		"never started":         {[]string{"flag provided but not defined"}, "flag provided", false},
 	} {
 		all := results{}
