@@ -19,7 +19,7 @@ type Spares struct {
 	dir      string
 	saved    savedGuest
 	ready    *stock[*VM]
-	// used are the confinements of VMs that have ended. Making and destroying those costs the kernel more than all else.
+	// used is what VMs that have ended were isolated with. Making or destroying a namespace takes a lock that the whole host shares.
 	used *stock[*isolation]
 }
 

@@ -85,7 +85,7 @@ func TestThePagesThatWereTouchedAreThoseThatArePrefetched(t *testing.T) {
 		_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&guest[offset])), 1, uintptr(unsafe.Pointer(&resident)))
 		return resident&1 == 1
 	}
-	if isCached(touched) {
+	if isCached(touched) || isCached(untouched) {
 		t.Skip("this file system keeps its files in memory")
 	}
 	Prefetch(file, append(workingSet, "a damaged end of some length"...))
