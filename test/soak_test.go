@@ -107,8 +107,8 @@ func TestSoak(t *testing.T) {
 	if failed := p.metric(`openenvvm_failures_total{cause="vm_start"}`); failed > 0 {
 		t.Errorf("%v VMs did not start", failed)
 	}
-	// The runtime keeps some threads and memory for later, so those have a margin.
-	if first, last := held[0], held[len(held)-1]; last.ResidentMiB > first.ResidentMiB+32 || last.DiskMiB > first.DiskMiB+2 || last.Threads > first.Threads+16 || last.Cgroups != 2 {
+	// The runtime keeps some threads and memory for later, so those have a margin. The cgroups are the standby's and the spare VMM's.
+	if first, last := held[0], held[len(held)-1]; last.ResidentMiB > first.ResidentMiB+32 || last.DiskMiB > first.DiskMiB+2 || last.Threads > first.Threads+16 || last.Cgroups != 3 {
 		t.Errorf("the pool went from %+v to %+v", first, last)
 	}
 }
