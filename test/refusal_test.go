@@ -67,7 +67,7 @@ func TestRunRefusesAnUnfitHost(t *testing.T) {
 		// The package that such a user has is the Rust tool's, whose kernel must not get the blame.
 		for _, pkg := range []string{pkg, rustPackage(t, pkg+"/vmlinux", t.TempDir())} {
 			p := vmCommand(t, "run", pkg, "--vmm", "firecracker").withEnv("OPENENVVM_FIRECRACKER=" + old)
-			p.fails("Firecracker 1.6", "too old", "1.8 or later", "doctor --install")
+			p.fails("Firecracker 1.6", "too old", "1.14.4 or later", "doctor --install")
 			if strings.Contains(p.output(), "default kernel") || strings.Contains(p.output(), booting) {
 				t.Error("it tried to boot first")
 			}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -64,7 +63,7 @@ func checkFirecracker() []Check {
 	install := fmt.Sprintf(`Run "%s", with its folder on PATH.`, shell.Self("doctor", "--install"))
 	engine, err := firecracker.Find()
 	if err == nil {
-		err = cmp.Or(engine.CheckVersion(), engine.CheckForks())
+		err = engine.CheckVersion()
 	}
 	if err != nil {
 		return []Check{{"firecracker", report.Warn, err.Error(), install}}

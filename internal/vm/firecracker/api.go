@@ -3,88 +3,57 @@
 package firecracker
 
 import (
-	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
-	"io"
+	"errors"
 	"net"
 	"net/http"
-	"sync"
+	"net/url"
+
+	"github.com/firecracker-microvm/firecracker-go-sdk/client"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"github.com/go-openapi/runtime"
+	openapi "github.com/go-openapi/runtime/client"
 )
 
-// maxReply bounds what is read from a VMM, which its guest may have taken over.
-const maxReply = 1 << 20
-
-type object = map[string]any
-
-// api is the connection to one Firecracker, which answers one request at a time.
+// api is the SDK's client for one Firecracker. Make parameters with the
+// constructors that end in WithContext, since the others set a time-out of 30 s.
 type api struct {
-	dial func(context.Context) (net.Conn, error)
-
-	mu   sync.Mutex
-	conn net.Conn
+	operations.ClientIface
+	connection *connection
 }
 
-func (a *api) put(ctx context.Context, path string, body object) error {
-	return a.call(ctx, http.MethodPut, path, body)
+func newAPI(dial func(context.Context) (net.Conn, error)) api {
+	c := &connection{dial: dial}
+	transport := openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{Transport: c})
+	transport.Debug = false // any DEBUG in the environment would have it print each request
+	return api{client.New(plainErrors{transport}, nil).Operations, c}
 }
 
-func (a *api) call(ctx context.Context, method, path string, body object) (err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.conn == nil {
-		if a.conn, err = a.dial(ctx); err != nil {
-			return fmt.Errorf("firecracker: %w", err)
-		}
+// plainErrors returns a connection's errors without the URL that net/http puts before them.
+type plainErrors struct{ runtime.ClientTransport }
+
+func (t plainErrors) Submit(operation *runtime.ClientOperation) (any, error) {
+	result, err := t.ClientTransport.Submit(operation)
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
 	}
-	conn := a.conn
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	fault, err := exchange(conn, method, path, body)
-	// A late reply would be taken for the next one.
-	if !stop() || err != nil {
-		a.conn, _ = nil, conn.Close()
-		return fmt.Errorf("firecracker: %w", cmp.Or(context.Cause(ctx), err))
-	} else if fault != "" {
-		return fmt.Errorf("firecracker: %s", fault)
-	}
-	return nil
+	return result, err
 }
 
-// exchange returns Firecracker's own words if it refuses the request.
-func exchange(conn net.Conn, method, path string, body object) (fault string, err error) {
-	text, _ := json.Marshal(body) // plain data cannot fail
-	request, err := http.NewRequest(method, "http://localhost"+path, bytes.NewReader(text))
+// reportFreePages adds a balloon that is never inflated, by which the guest tells
+// of pages that it has freed. The SDK's model has no field for that.
+func (a api) reportFreePages(ctx context.Context) error {
+	body, _ := json.Marshal(struct { // plain data cannot fail
+		models.Balloon
+		FreePageReporting bool `json:"free_page_reporting"`
+	}{models.Balloon{AmountMib: new(int64(0)), DeflateOnOom: new(false)}, true})
+	request, err := http.NewRequestWithContext(ctx, http.MethodPut, "http://"+client.DefaultHost+"/balloon", bytes.NewReader(body))
 	if err != nil {
-		return "", err
+		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	var whole bytes.Buffer
-	_ = request.Write(&whole) // it writes to memory, so that Firecracker is woken once
-	if _, err := whole.WriteTo(conn); err != nil {
-		return "", err
-	}
-	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxReply)), request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	if response.StatusCode == http.StatusNoContent {
-		return "", nil
-	}
-	var reply struct {
-		Fault string `json:"fault_message"`
-	}
-	_ = json.NewDecoder(response.Body).Decode(&reply) // the status will do
-	return cmp.Or(reply.Fault, response.Status), nil
-}
-
-func (a *api) close() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.conn != nil {
-		_ = a.conn.Close()
-	}
+	request.Header.Set("Content-Type", runtime.JSONMime)
+	return a.connection.send(request)
 }

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
 
@@ -17,11 +19,8 @@ import (
 // But it finishes the state file before it opens the memory file, and is unharmed if it cannot.
 // So it is given a folder for one. Should a version leave no state then, it writes the pages after all.
 func (m *machine) SaveDevices(ctx context.Context) error {
-	if err := m.engine.CheckForks(); err != nil {
-		return err
-	}
 	save := func(memoryPath string) error {
-		return m.api.put(ctx, "/snapshot/create", object{"snapshot_type": "Diff", "snapshot_path": vmm.DevicesFile, "mem_file_path": memoryPath})
+		return m.createSnapshot(ctx, models.SnapshotCreateParamsSnapshotTypeDiff, vmm.DevicesFile, memoryPath)
 	}
 	if err := save("."); err != nil && strings.Contains(err.Error(), noMemoryFile) {
 		if state, err := os.Lstat(filepath.Join(m.dir.Name(), vmm.DevicesFile)); err == nil && state.Size() > 0 {

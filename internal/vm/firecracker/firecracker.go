@@ -1,6 +1,9 @@
 //go:build linux
 
 // Package firecracker runs guests on KVM.
+//
+// It uses the SDK's client, but not its Machine, which turns seccomp off, polls
+// for the socket every 10 ms, forwards signals, and shuffles the kernel's arguments.
 package firecracker
 
 import (
@@ -11,6 +14,9 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -71,36 +77,40 @@ func (f *Firecracker) Boot(ctx context.Context, config vmm.Config, kernelArgs []
 	if err != nil {
 		return nil, err
 	}
-	for _, r := range f.bootRequests(config, kernelArgs) {
-		if err := m.api.put(ctx, r.path, r.body); err != nil {
-			m.Close()
-			return nil, err
-		}
+	if err := m.boot(ctx, config, kernelArgs); err != nil {
+		m.Close()
+		return nil, err
 	}
 	m.checkFilter()
 	return m, nil
 }
 
-type request struct {
-	path string
-	body object
-}
-
-func (f *Firecracker) bootRequests(config vmm.Config, kernelArgs []string) []request {
-	requests := []request{
-		{"/machine-config", object{"vcpu_count": config.VCPUs, "mem_size_mib": config.MemoryMiB}},
-		{"/boot-source", object{"kernel_image_path": vmm.KernelFile, "initrd_path": vmm.InitramfsFile, "boot_args": strings.Join(kernelArgs, " ")}},
-		{"/network-interfaces/eth0", object{"iface_id": "eth0", "host_dev_name": network.TapName, "guest_mac": network.GuestMAC}},
+func (m *machine) boot(ctx context.Context, config vmm.Config, kernelArgs []string) error {
+	size := &models.MachineConfiguration{VcpuCount: new(int64(config.VCPUs)), MemSizeMib: new(int64(config.MemoryMiB))}
+	if _, err := m.api.PutMachineConfiguration(operations.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(size)); err != nil {
+		return err
+	}
+	source := &models.BootSource{KernelImagePath: new(vmm.KernelFile), InitrdPath: vmm.InitramfsFile, BootArgs: strings.Join(kernelArgs, " ")}
+	if _, err := m.api.PutGuestBootSource(operations.NewPutGuestBootSourceParamsWithContext(ctx).WithBody(source)); err != nil {
+		return err
+	}
+	card := &models.NetworkInterface{IfaceID: new("eth0"), HostDevName: new(network.TapName), GuestMac: network.GuestMAC}
+	if _, err := m.api.PutGuestNetworkInterfaceByID(operations.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID(*card.IfaceID).WithBody(card)); err != nil {
+		return err
 	}
 	for _, file := range config.Disks() {
 		id := strings.TrimSuffix(file, ".ext4")
-		requests = append(requests, request{"/drives/" + id, object{"drive_id": id, "path_on_host": file, "is_root_device": false, "is_read_only": file != vmm.ScratchFile}})
+		drive := &models.Drive{DriveID: &id, PathOnHost: &file, IsRootDevice: new(false), IsReadOnly: new(file != vmm.ScratchFile)}
+		if _, err := m.api.PutGuestDriveByID(operations.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(id).WithBody(drive)); err != nil {
+			return err
+		}
 	}
-	// The balloon is never inflated. It is how the guest tells of pages that it has freed.
-	if f.require(toReportFreePages) == nil {
-		requests = append(requests, request{"/balloon", object{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}})
+	if err := m.api.reportFreePages(ctx); err != nil {
+		return err
 	}
-	return append(requests, request{"/actions", object{"action_type": "InstanceStart"}})
+	start := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
+	_, err := m.api.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(start))
+	return err
 }
 
 // Spawn implements [vmm.VMM].

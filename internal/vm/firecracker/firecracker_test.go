@@ -3,11 +3,8 @@
 package firecracker
 
 import (
-	"context"
 	"encoding/json"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,20 +29,35 @@ func stub(t *testing.T, release string) *Firecracker {
 }
 
 func TestEachHostGetsAVersionThatWorksThere(t *testing.T) {
+	x86, arm, lenient := host{arch: "amd64"}, host{arch: "arm64"}, host{arch: "amd64", allowsClockJumps: true}
+	withCET := func(h host, kernel string) host {
+		h.hasCET, h.kernel = true, identity.Linux{Release: kernel}
+		return h
+	}
 	for _, c := range []struct {
-		release, kernel string
-		hasCET          bool
-		needed          string
+		release string
+		host    host
+		needed  string
 	}{
-		{"1.6.0", "6.1.0-18-amd64", false, "1.8 or later"},
-		{"1.8.0", "6.12.9", true, ""},
-		{"1.15.1", "6.18.0", false, ""},
-		{"1.16.0", "6.18.3-generic", true, "1.16.1 or later"},
-		{"1.15.2", "7.0.0", true, "1.16.1 or later"},
-		{"1.16.1", "6.18.3", true, ""},
-		{"1.17.0-dev", "6.18.3", true, ""},
+		{"1.6.0", x86, "1.14.4 or later"},
+		{"1.13.2", arm, "1.14.4 or later"},
+		{"1.13.2", lenient, "1.14.4 or later"},
+		{"1.14.0", arm, ""},
+		{"1.14.0", lenient, ""},
+		{"1.14.3", x86, clockJumpsVariable + "=1); 1.14.4 or later"},
+		{"1.14.4", withCET(x86, "6.12.9"), ""},
+		{"1.15.0", x86, "1.15.1 or later"},
+		{"1.15.0", arm, ""},
+		{"1.15.0", lenient, ""},
+		{"1.15.0", withCET(lenient, "6.18.0"), "1.16.1 or later"},
+		{"1.15.1", host{arch: "amd64", kernel: identity.Linux{Release: "6.18.0"}}, ""},
+		{"1.15.2", withCET(x86, "7.0.0"), "1.16.1 or later"},
+		{"1.16.0", x86, ""},
+		{"1.16.0", withCET(x86, "6.18.3-generic"), "1.16.1 or later"},
+		{"1.16.1", withCET(x86, "6.18.3"), ""},
+		{"1.17.0-dev", withCET(x86, "6.18.3"), ""},
 	} {
-		err := stub(t, c.release).require(toRun(identity.Linux{Release: c.kernel}, c.hasCET))
+		err := stub(t, c.release).checkVersionOn(c.host)
 		explained := err != nil && strings.Contains(err.Error(), c.needed) && strings.Contains(err.Error(), "doctor --install")
 		if (err == nil) != (c.needed == "") || err != nil && !explained {
 			t.Errorf("%+v: got %v", c, err)
@@ -65,7 +77,7 @@ func TestPagesAreWrittenOnlyIfTheStateCannotBeHadAlone(t *testing.T) {
 			t.Fatal(err)
 		}
 		var asked []string
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		m, _ := fakeMachine(t, func(w http.ResponseWriter, r *http.Request) {
 			var request map[string]string
 			_ = json.NewDecoder(r.Body).Decode(&request)
 			asked = append(asked, request["mem_file_path"])
@@ -79,24 +91,11 @@ func TestPagesAreWrittenOnlyIfTheStateCannotBeHadAlone(t *testing.T) {
 				return
 			}
 			w.WriteHeader(http.StatusNoContent)
-		}))
-		m := &machine{engine: stub(t, "1.16.1"), dir: dir}
-		m.api.dial = func(context.Context) (net.Conn, error) { return net.Dial("tcp", server.Listener.Addr().String()) }
+		})
+		m.dir = dir
 		if err := m.SaveDevices(t.Context()); err != nil || !slices.Equal(asked, want) {
 			t.Errorf("asked for %q, with the error %v; want %q", asked, err, want)
 		}
-		m.api.close()
-		server.Close()
 		_ = dir.Close()
-	}
-}
-
-// An older Firecracker refuses a field that it does not know, and so would not boot.
-func TestFreePagesAreReportedOnlyToAFirecrackerThatKnowsOfThem(t *testing.T) {
-	for release, want := range map[string]bool{"1.13.2": false, "1.14.0": true, "1.16.1": true} {
-		requests := stub(t, release).bootRequests(vmm.Config{}, nil)
-		if got := slices.ContainsFunc(requests, func(r request) bool { return r.body["free_page_reporting"] == true }); got != want {
-			t.Errorf("%s is sent %v", release, requests)
-		}
 	}
 }

@@ -5,8 +5,10 @@ package firecracker
 import (
 	"context"
 	"errors"
-	"net/http"
 	"os"
+
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
+	"github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
 
 	"github.com/openenvvm/openenvvm/internal/text/shell"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -32,12 +34,13 @@ func (f *Firecracker) start(config vmm.Config) (*machine, error) {
 		return nil, errors.Join(err, dir.Close())
 	}
 	m := &machine{Process: process, engine: f, dir: dir, warn: config.Warn}
-	m.api.dial = m.dial
+	m.api = newAPI(m.dial)
 	return m, nil
 }
 
 func (m *machine) Load(ctx context.Context, prepare func() error) error {
-	if err := m.api.put(ctx, "/snapshot/load", object{"snapshot_path": vmm.StateFile, "mem_file_path": vmm.MemoryFile}); err != nil {
+	files := &models.SnapshotLoadParams{SnapshotPath: new(vmm.StateFile), MemFilePath: new(vmm.MemoryFile)}
+	if _, err := m.api.LoadSnapshot(operations.NewLoadSnapshotParamsWithContext(ctx).WithBody(files)); err != nil {
 		return err
 	}
 	if err := prepare(); err != nil {
@@ -58,20 +61,27 @@ func (m *machine) checkFilter() {
 	})
 }
 
-func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, "Paused") }
+func (m *machine) Pause(ctx context.Context) error { return m.setState(ctx, models.VMStatePaused) }
 
-func (m *machine) Resume(ctx context.Context) error { return m.setState(ctx, "Resumed") }
+func (m *machine) Resume(ctx context.Context) error { return m.setState(ctx, models.VMStateResumed) }
 
 func (m *machine) setState(ctx context.Context, state string) error {
-	return m.api.call(ctx, http.MethodPatch, "/vm", object{"state": state})
+	_, err := m.api.PatchVM(operations.NewPatchVMParamsWithContext(ctx).WithBody(&models.VM{State: &state}))
+	return err
 }
 
 func (m *machine) Save(ctx context.Context) error {
-	return m.api.put(ctx, "/snapshot/create", object{"snapshot_path": vmm.StateFile, "mem_file_path": vmm.MemoryFile})
+	return m.createSnapshot(ctx, models.SnapshotCreateParamsSnapshotTypeFull, vmm.StateFile, vmm.MemoryFile)
+}
+
+func (m *machine) createSnapshot(ctx context.Context, kind, statePath, memoryPath string) error {
+	snapshot := &models.SnapshotCreateParams{SnapshotType: kind, SnapshotPath: &statePath, MemFilePath: &memoryPath}
+	_, err := m.api.CreateSnapshot(operations.NewCreateSnapshotParamsWithContext(ctx).WithBody(snapshot))
+	return err
 }
 
 func (m *machine) Close() {
 	m.Process.Close()
-	m.api.close()
+	m.api.connection.close()
 	_ = m.dir.Close()
 }

@@ -5,9 +5,10 @@ package firecracker
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
+	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/host/identity"
@@ -19,43 +20,64 @@ type version [3]int
 
 func (v version) String() string { return fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]) }
 
-// requirement is the oldest version that can do something, and what older ones get wrong.
+func (v version) before(other version) bool { return slices.Compare(v[:], other[:]) < 0 }
+
+// clockJumpsVariable accepts a Firecracker whose only fault is its clocks, since a checkpoint resumes only on the VMM that made it.
+const clockJumpsVariable = "OPENENVVM_ALLOW_CLOCK_JUMPS"
+
+// requirement is what older versions get wrong, and the first version without that fault.
 type requirement struct {
 	least  version
 	reason string
 }
 
-var (
-	toBoot            = requirement{version{1, 8, 0}, "the guest's kernel finds its disks through ACPI"}
-	toFork            = requirement{version{1, 13, 0}, "it reads a clone's memory before that can be written, so it cannot fork"}
-	toReportFreePages = requirement{version{1, 14, 0}, "it cannot take back the memory that a guest frees"}
-	toKeepCET         = requirement{version{1, 16, 1}, `its snapshots leave out IA32_XSS, so on this host's kernel and CPU a restored guest would crash with "Bad FPU state"`}
-)
+// host is what decides which versions work on a machine.
+type host struct {
+	arch             string
+	kernel           identity.Linux
+	hasCET           bool
+	allowsClockJumps bool
+}
 
-// toRun returns what a host needs of Firecracker. From Linux 6.18 on, KVM gives guests the CPU's control-flow protection.
-func toRun(kernel identity.Linux, hasCET bool) requirement {
-	if hasCET && kernel.AtLeast(6, 18) {
-		return toKeepCET
+// unmetBy returns what the host needs that a version lacks, if anything.
+func (h host) unmetBy(found version) *requirement {
+	// The fix for clocks came in a patch to each of two releases.
+	clockFix := version{1, 14, 4}
+	if !found.before(version{1, 15, 0}) {
+		clockFix = version{1, 15, 1}
 	}
-	return toBoot
+	switch {
+	// From Linux 6.18 on, KVM gives guests the CPU's control-flow protection.
+	case h.hasCET && h.kernel.AtLeast(6, 18) && found.before(version{1, 16, 1}):
+		return &requirement{version{1, 16, 1}, `its snapshots leave out IA32_XSS, so on this host's kernel and CPU a restored guest would crash with "Bad FPU state"`}
+	case found.before(version{1, 14, 0}):
+		return &requirement{clockFix, "it cannot take back the memory that a guest frees"}
+	// Only x86 guests have kvm-clock.
+	case h.arch == "amd64" && found.before(clockFix) && !h.allowsClockJumps:
+		return &requirement{clockFix, "a restored guest's monotonic clock would jump by its snapshot's age (to resume its checkpoints even so, set " + clockJumpsVariable + "=1)"}
+	}
+	return nil
 }
 
 // CheckVersion reports a Firecracker that is too old to run guests on this host.
 func (f *Firecracker) CheckVersion() error {
-	// Linux lists the shadow stack only if it uses it itself, but every AMD CPU with VAES has one.
-	return f.require(toRun(identity.Kernel(), identity.HasCPUFlag("shstk", "user_shstk", "ibt") || identity.HasCPUFlag("svm") && identity.HasCPUFlag("vaes")))
+	return f.checkVersionOn(host{
+		arch: runtime.GOARCH, kernel: identity.Kernel(), allowsClockJumps: os.Getenv(clockJumpsVariable) == "1",
+		// Linux lists the shadow stack only if it uses it itself, but every AMD CPU with VAES has one.
+		hasCET: identity.HasCPUFlag("shstk", "user_shstk", "ibt") || identity.HasCPUFlag("svm") && identity.HasCPUFlag("vaes"),
+	})
 }
 
-// CheckForks reports a Firecracker that is too old to fork.
-func (f *Firecracker) CheckForks() error { return f.require(toFork) }
-
-func (f *Firecracker) require(r requirement) error {
+func (f *Firecracker) checkVersionOn(h host) error {
 	found, err := f.version()
-	if err == nil && slices.Compare(found[:], r.least[:]) < 0 {
-		return fmt.Errorf(`%s is Firecracker %s, which is too old: %s; %s or later is needed, which "%s" downloads and checks`,
-			f.Path, found, r.reason, strings.TrimSuffix(r.least.String(), ".0"), shell.Self("doctor", "--install"))
+	if err != nil {
+		return err
 	}
-	return err
+	if unmet := h.unmetBy(found); unmet != nil {
+		return fmt.Errorf(`%s is Firecracker %s, which is too old: %s; %s or later is needed, which "%s" downloads and checks`,
+			f.Path, found, unmet.reason, unmet.least, shell.Self("doctor", "--install"))
+	}
+	return nil
 }
 
 // Version implements [vmm.VMM].
