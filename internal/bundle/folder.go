@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 // Extension ends the name of a package's folder, and is no part of the package's own name.
@@ -33,7 +35,7 @@ func LinkFromSiblings(ctx context.Context, parent, dir string, files map[string]
 			continue
 		}
 		for name, want := range files {
-			if !linked[name] && IsFileName(name) && sibling.Metadata.Files[name] == want && IsIntact(ctx, sibling.Path(name), want) && os.Link(sibling.Path(name), filepath.Join(dir, name)) == nil {
+			if !linked[name] && IsFileName(name) && sibling.Metadata.Files[name] == want && IsIntact(ctx, sibling.Path(name), want) && digest.Link(sibling.Path(name), filepath.Join(dir, name)) == nil {
 				linked[name] = true
 			}
 		}
@@ -48,6 +50,6 @@ func IsIntact(ctx context.Context, path string, want File) bool {
 		return false
 	}
 	defer file.Close()
-	got, err := digest(ctx, file)
+	got, err := describe(ctx, file)
 	return err == nil && got == want
 }

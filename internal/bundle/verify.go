@@ -2,17 +2,11 @@ package bundle
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"os"
-	"path/filepath"
-	"sync"
 
-	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 // largeFiles are the files that metadata.json gives digests for.
@@ -35,7 +29,7 @@ func (b *Bundle) OpenVerified(ctx context.Context) (_ map[string]*os.File, err e
 			return nil, err
 		}
 		files[name] = file
-		got, err := digest(ctx, file)
+		got, err := describe(ctx, file)
 		if err != nil {
 			return nil, err
 		}
@@ -77,40 +71,8 @@ func closeAll(files map[string]*os.File) {
 	}
 }
 
-// hashing has a layer that many packages share hashed once, when they are all opened together.
-var hashing [64]sync.Mutex
-
-// digest hashes file, unless the cache remembers it.
-func digest(ctx context.Context, file *os.File) (File, error) {
-	info, err := file.Stat()
-	if err != nil {
-		return File{}, err
-	}
-	dir, err := cache.Dir("digests")
-	if err != nil {
-		return File{}, err
-	}
-	memo := filepath.Join(dir, cache.Key(cache.Identity(info)))
-	lock := &hashing[crc32.ChecksumIEEE([]byte(memo))%uint32(len(hashing))]
-	lock.Lock()
-	defer lock.Unlock()
-	if sum, _ := os.ReadFile(memo); len(sum) == 2*sha256.Size {
-		return File{Size: info.Size(), SHA256: string(sum)}, nil
-	}
-
-	hash := sha256.New()
-	buffer := make([]byte, 1<<20)
-	for at := int64(0); at < info.Size(); at += int64(len(buffer)) {
-		if ctx.Err() != nil {
-			return File{}, context.Cause(ctx)
-		}
-		n, err := file.ReadAt(buffer, at)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return File{}, err
-		}
-		hash.Write(buffer[:n])
-	}
-	sum := hex.EncodeToString(hash.Sum(nil))
-	_ = os.WriteFile(memo, []byte(sum), 0o600) // without it the file is only hashed again
-	return File{Size: info.Size(), SHA256: sum}, nil
+// describe hashes file, unless the cache remembers it.
+func describe(ctx context.Context, file *os.File) (File, error) {
+	sum, size, err := digest.Of(ctx, file)
+	return File{Size: size, SHA256: sum}, err
 }

@@ -122,7 +122,7 @@ func Describe(ctx context.Context, path string) (File, error) {
 	// The flush keeps a power cut from leaving a package that only looks whole.
 	flushed := make(chan error, 1)
 	go func() { flushed <- file.Sync() }()
-	described, err := digest(ctx, file)
+	described, err := describe(ctx, file)
 	return described, errors.Join(err, <-flushed)
 }
 

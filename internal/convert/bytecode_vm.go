@@ -14,6 +14,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 //go:embed bytecode_export.py
@@ -39,7 +40,7 @@ func (c *conversion) compileInVM(ctx context.Context) (rootfs.Layer, error) {
 		return rootfs.Layer{}, errors.New("that needs an engine, or a Linux host that can run a VM")
 	}
 	pkg := filepath.Join(c.draft.TempDir(), "compiler")
-	defer os.RemoveAll(pkg)
+	defer digest.RemoveAll(pkg) //nolint:errcheck // it goes with the draft
 	if err := c.writeCompiler(ctx, pkg); err != nil {
 		return rootfs.Layer{}, err
 	}
@@ -61,7 +62,7 @@ func (c *conversion) writeCompiler(ctx context.Context, output string) (err erro
 	}
 	defer func() { err = errors.Join(err, draft.Close()) }()
 	for _, name := range []string{bundle.RootfsFile, bundle.KernelFile, bundle.ModulesFile} {
-		if err := os.Link(c.draft.Path(name), draft.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := digest.Link(c.draft.Path(name), draft.Path(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}

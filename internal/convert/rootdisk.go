@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
 )
 
@@ -159,7 +159,7 @@ func (c *conversion) reuseRootDisk(ctx context.Context, old *bundle.Bundle) bool
 	if old.Metadata.RootfsKey != c.meta.RootfsKey || old.Verify(ctx) != nil {
 		return false
 	}
-	if os.Link(old.Path(bundle.RootfsFile), c.draft.Path(bundle.RootfsFile)) != nil {
+	if digest.Link(old.Path(bundle.RootfsFile), c.draft.Path(bundle.RootfsFile)) != nil {
 		return false
 	}
 	c.meta.PythonLibs = old.Metadata.PythonLibs

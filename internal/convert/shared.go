@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 // sharedFiles has the one copy of each file that the packages of a set have in common. They get hard links
@@ -56,7 +57,7 @@ func (s *sharedFiles) place(ctx context.Context, key, path string, write func(pa
 	for ; f.made == nil && len(f.holders) > 0; f.holders = f.holders[1:] {
 		// The package may be replaced meanwhile, so it is the link that is checked.
 		h := f.holders[0]
-		if want := h.pkg.Metadata.Files[h.name]; os.Link(h.pkg.Path(h.name), own) == nil && bundle.IsIntact(ctx, own, want) {
+		if want := h.pkg.Metadata.Files[h.name]; digest.Link(h.pkg.Path(h.name), own) == nil && bundle.IsIntact(ctx, own, want) {
 			f.made = &want
 		} else {
 			_ = os.Remove(own) // it need not be there
@@ -72,7 +73,7 @@ func (s *sharedFiles) place(ctx context.Context, key, path string, write func(pa
 		}
 		f.made = &made
 	}
-	if os.Link(own, path) == nil {
+	if digest.Link(own, path) == nil {
 		return *f.made, nil
 	}
 	// The file system has no hard links, or this file has all that it allows.

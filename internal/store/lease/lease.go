@@ -12,6 +12,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 // ErrInUse refuses to remove a folder on which somebody holds a lease.
@@ -38,7 +40,7 @@ func InUse(dir string) bool {
 }
 
 // Remove deletes dir and all that it holds, or returns [ErrInUse].
-func Remove(dir string) error { return whileUnused(dir, os.RemoveAll) }
+func Remove(dir string) error { return whileUnused(dir, digest.RemoveAll) }
 
 func whileUnused(dir string, do func(dir string) error) error {
 	folder, err := lock(dir, unix.LOCK_EX|unix.LOCK_NB)

@@ -16,6 +16,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 	"github.com/openenvvm/openenvvm/internal/store/lease"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
@@ -107,7 +108,7 @@ func build(dir string, builder Builder) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.RemoveAll(dir), os.Rename(draft, dir)); err != nil {
+	if err := errors.Join(digest.RemoveAll(dir), os.Rename(draft, dir)); err != nil {
 		return nil, errors.Join(err, held.Close())
 	}
 	s := opened(dir, held)

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/gofrs/flock"
+
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 )
 
 const lockName = ".lock"
@@ -44,7 +46,7 @@ func New(parent, prefix string) (*Dir, error) {
 // Remove deletes the folder and all that it holds.
 func (d *Dir) Remove() error {
 	// Windows cannot delete the lock file until it is closed, hence the second pass.
-	_ = os.RemoveAll(d.Path)
+	_ = digest.RemoveAll(d.Path)
 	return errors.Join(d.lock.Close(), os.RemoveAll(d.Path))
 }
 
