@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -56,6 +57,10 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 		if err := v.takeOut(name, filepath.Join(dir, name)); err != nil {
 			return err
 		}
+	}
+	// Firecracker writes every byte of the memory, of which most has never been used.
+	if err := sparse.Punch(filepath.Join(dir, vmm.MemoryFile)); err != nil {
+		return fmt.Errorf("making holes of the zeros in the snapshot: %w", err)
 	}
 	return savedGuest{versions: v.versions, Whole: true, Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
 }

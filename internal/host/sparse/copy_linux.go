@@ -44,18 +44,8 @@ func copyPath(dst, src string, flags int) (err error) {
 	}
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
-	for end := int64(0); ; {
-		start, err := in.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if end, err = in.Seek(start, unix.SEEK_HOLE); err != nil {
-			return err
-		}
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(out, start), io.NewSectionReader(in, start, end-start), buffer[:]); err != nil {
-			return err
-		}
-	}
+	return EachExtent(in, func(start, end int64) error {
+		_, err := io.CopyBuffer(io.NewOffsetWriter(out, start), io.NewSectionReader(in, start, end-start), buffer[:])
+		return err
+	})
 }
