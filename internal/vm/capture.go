@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
@@ -40,7 +38,9 @@ func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error
 		return 0, err
 	}
 	saved := savedGuest{versions: v.versions, Token: v.token, Server: v.server, Warnings: v.warnings, Egress: v.egress}
-	v.flushScratch()
+	if err := v.flushDisks(ctx); err != nil {
+		return 0, err
+	}
 	began := time.Now()
 	if err = v.machine.Pause(ctx); err == nil {
 		err = v.copyPaused(ctx, dir)
@@ -55,16 +55,6 @@ func (v *VM) Capture(dir string, conn net.Conn) (paused time.Duration, err error
 		return 0, err
 	}
 	return time.Since(began), saved.write(dir)
-}
-
-// flushScratch spares the guest most of a wait: Firecracker syncs the scratch disk while the guest is paused.
-func (v *VM) flushScratch() {
-	if v.template.config.VMM.Emulated() {
-		return
-	}
-	if scratch, err := os.OpenFile(v.path(vmm.ScratchFile), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0); err == nil {
-		_, _ = scratch.Sync(), scratch.Close() // Firecracker's own sync meets any error again
-	}
 }
 
 func (v *VM) copyPaused(ctx context.Context, dir string) error {

@@ -52,8 +52,13 @@ type Template struct {
 	disks  map[string]string
 	staged []*snapshot.Snapshot
 
-	// background counts the work that no VM waits for.
+	// flushed is closed once the shared disks have been written out.
+	flushed chan struct{}
+
+	// background counts the work that goes on beside the VMs, and life ends to cut it short.
 	background sync.WaitGroup
+	life       context.Context
+	end        context.CancelFunc
 	// hasWorkingSet says that a VM has seen to the warm snapshot's.
 	hasWorkingSet atomic.Bool
 
@@ -75,12 +80,14 @@ func NewTemplate(ctx context.Context, config Config) (_ *Template, err error) {
 	if t.files, err = pkg.OpenVerified(ctx); err != nil {
 		return nil, err
 	}
+	t.life, t.end = context.WithCancel(context.Background())
 	if t.work, err = NewDir(); err == nil {
 		err = t.findDisks(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
+	t.startFlush()
 	return t, nil
 }
 
@@ -104,6 +111,7 @@ func Sweep() error {
 
 // Close removes the template's folder.
 func (t *Template) Close() (err error) {
+	t.end()
 	t.background.Wait()
 	for _, file := range t.files {
 		err = errors.Join(err, file.Close())
