@@ -33,7 +33,7 @@ func (r *runner) interact(ctx context.Context, pkg string, streams execFlags) (e
 	defer cancel()
 	conn, err := guest.Open(ctx, streams.withTerminal(task))
 	if err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

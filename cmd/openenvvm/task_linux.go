@@ -43,7 +43,10 @@ func withTask(ctx context.Context, a *app, id string, task agent.Task, use func(
 	return it.kept.Visit(ctx, a.log, func(guest *vm.VM) error {
 		ctx, cancel := guest.WhileAlive(ctx)
 		defer cancel()
-		return run(ctx, guest.Open)
+		if err := run(ctx, guest.Open); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return nil
 	})
 }
 

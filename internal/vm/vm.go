@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/lifetime"
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
@@ -235,10 +236,5 @@ func (v *VM) Close() (err error) {
 // WhileAlive returns a context that also ends with the guest. A dead guest
 // sends no resets, so nothing else would end a wait for it.
 func (v *VM) WhileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(v.life, func() { cancel(context.Cause(v.life)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
+	return lifetime.Within(ctx, v.life)
 }

@@ -3,6 +3,7 @@
 package instance
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,6 +44,13 @@ func (i *Instance) NoteException(exception error) {
 	}
 	i.Journal.Add(true, line)
 	i.log().Warn(line)
+}
+
+// Loss returns the first reason why the episode cannot go on, if there is one.
+func (i *Instance) Loss() error {
+	// The machine's end reaches the server's a moment later.
+	death := context.Cause(i.Machine.Life())
+	return cmp.Or(context.Cause(i.Server.Life()), death)
 }
 
 // reportFailure counts and logs a VM that has died, or a socket that broke.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/openenvvm/openenvvm/internal/host/lifetime"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
 	"github.com/openenvvm/openenvvm/internal/pool/machine"
@@ -151,13 +152,8 @@ func (s *Session) CloseBecause(cause error) {
 func (s *Session) Life() context.Context { return s.life }
 
 // whileOpen returns a context that also ends with the session.
-func (s *Session) whileOpen(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(s.life, func() { cancel(context.Cause(s.life)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
+func (s *Session) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
+	return lifetime.Within(ctx, s.life)
 }
 
 // contain runs f. If that panics, nothing is known of the episode any more, so it is ended.

@@ -4,6 +4,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/openenvvm/openenvvm/internal/pool/instance"
@@ -105,13 +106,25 @@ func (s *Session) noticeLoss() {
 	if s.state != Live {
 		return
 	}
-	// The machine is asked too, since its end reaches the server's a moment later.
-	for _, life := range []context.Context{s.vm.Server.Life(), s.vm.Machine.Life()} {
-		if cause := context.Cause(life); cause != nil {
-			s.transition(Lost, nil, cause)
-			return
-		}
+	if cause := s.vm.Loss(); cause != nil {
+		s.transition(Lost, nil, cause)
 	}
+}
+
+// explain replaces the error of a request to vm with why the session or the episode ended, if that has.
+// The VM is destroyed soon after either, so its own end may be only a consequence.
+func (s *Session) explain(vm *instance.Instance, err error) error {
+	dead := vm.Machine.Life().Err() != nil
+	switch closed := context.Cause(s.life); {
+	case errors.Is(closed, ErrEnded):
+		return closed
+	case closed != nil:
+		// The cause is not wrapped, since a request that has begun must not pass for one that was refused.
+		return &LostError{Cause: errors.New(closed.Error()), Final: true}
+	case dead:
+		return &LostError{Cause: vm.Loss(), Final: s.Info().NoServer}
+	}
+	return err
 }
 
 // live is the only way to the session's VM. If there is none it says why: with a [*LostError], unless the session is closed.

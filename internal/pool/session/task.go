@@ -3,6 +3,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -83,15 +84,10 @@ func (s *Session) RunTask(ctx context.Context, task agent.Task, kind TaskKind, u
 		case <-time.After(lastWords):
 		}
 	}
-	switch death := context.Cause(vm.Machine.Life()); {
-	case err == nil:
+	if err == nil {
 		return nil
-	case open.Err() != nil:
-		return context.Cause(open)
-	case death != nil:
-		return &LostError{Cause: death, Final: s.Info().NoServer}
 	}
-	return err
+	return cmp.Or(context.Cause(open), s.explain(vm, err))
 }
 
 func (s *Session) countTasks(change int) {

@@ -57,7 +57,7 @@ func (s *Session) CallOverSocket(ctx context.Context, call []byte) (reply []byte
 				case !needsReply:
 					done <- outcome{}
 				case err != nil:
-					done <- outcome{err: &LostError{Cause: err}}
+					done <- outcome{err: s.explain(vm, &LostError{Cause: err})}
 				default:
 					if isStep {
 						s.config.Metrics.Step.Observe(time.Since(began).Seconds())

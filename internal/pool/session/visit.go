@@ -33,7 +33,7 @@ type Visit struct {
 	Answered func()
 	// Failed is called if the response says that the server did.
 	Failed func(error)
-	// Explain replaces the error of a request with why the episode ended, if it has.
+	// Explain replaces the error of a request with why the session or the episode ended, if that has.
 	Explain func(error) error
 	Close   func()
 }
@@ -82,12 +82,7 @@ func (s *Session) newVisit(client context.Context, vm *instance.Instance, purpos
 	})
 	return &Visit{
 		Context: ctx, Transport: vm.Server.Transport(), ToolsID: vm.Server.ToolsID(), Answered: r.finish, Failed: vm.NoteException,
-		Explain: func(err error) error {
-			if death := context.Cause(vm.Machine.Life()); death != nil {
-				return &LostError{Cause: death}
-			}
-			return err
-		},
-		Close: func() { stop(); cancel(); r.finish(); unhold() },
+		Explain: func(err error) error { return s.explain(vm, err) },
+		Close:   func() { stop(); cancel(); r.finish(); unhold() },
 	}
 }

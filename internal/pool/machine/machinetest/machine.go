@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/lifetime"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
@@ -66,12 +67,7 @@ func (m *Machine) Life() context.Context { return m.life }
 
 // WhileAlive implements [machine.Machine].
 func (m *Machine) WhileAlive(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	stop := context.AfterFunc(m.life, func() { cancel(context.Cause(m.life)) })
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
+	return lifetime.Within(ctx, m.life)
 }
 
 // Kill implements [machine.Machine].

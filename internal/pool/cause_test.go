@@ -1,0 +1,65 @@
+//go:build linux
+
+package pool_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"runtime"
+	"testing"
+
+	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/pool/session"
+	"github.com/openenvvm/openenvvm/internal/pool/upstream"
+)
+
+func TestATaskIsToldThatItsSessionEndedHoweverSoonItsVMGoes(t *testing.T) {
+	// With one thread, no other goroutine can pass the news on before the task returns.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	simulate(t, func(t *testing.T, r *rig) {
+		r.start()
+		s, err := r.session()
+		check(t, err)
+		err = s.RunTask(t.Context(), agent.Task{}, session.Awaited, func(net.Conn) error {
+			s.Close()
+			s.LastVM().Discard(errors.New("the VM was destroyed"))
+			return io.ErrClosedPipe
+		})
+		if !errors.Is(err, session.ErrEnded) {
+			t.Errorf("the task gave %v", err)
+		}
+	})
+}
+
+func TestARequestIsToldThatItsSessionEnded(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.start()
+		s, err := r.session()
+		check(t, err)
+		visit, err := s.Visit(t.Context(), session.Step)
+		check(t, err)
+		defer visit.Close()
+		s.Close()
+		<-visit.Context.Done()
+		if err := visit.Explain(io.ErrClosedPipe); !errors.Is(err, session.ErrEnded) {
+			t.Errorf("the request gave %v", err)
+		}
+	})
+}
+
+func TestATaskIsToldOfTheBrokenSocketThatCostItsVM(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.start()
+		p := r.player()
+		check(t, p.attach())
+		err := p.RunTask(t.Context(), agent.Task{}, session.Interactive, func(conn net.Conn) error {
+			p.socket.Send(request{"step", action{HangUp: "drop"}}.message())
+			_, err := conn.Read(make([]byte, 1))
+			return err
+		})
+		if !errors.As(err, new(*upstream.BrokenError)) {
+			t.Errorf("the task gave %v", err)
+		}
+	})
+}
