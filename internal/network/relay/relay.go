@@ -42,6 +42,8 @@ func pass(to, from net.Conn, broken *atomic.Bool) {
 		if half, ok := to.(interface{ CloseRead() error }); ok {
 			_ = half.CloseRead()
 		}
+	case isSpent(from):
+		// The other direction has ended or is about to, and only it knows whether the stream was whole.
 	case !broken.Load():
 		closeWrite(to)
 	}

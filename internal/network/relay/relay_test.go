@@ -48,6 +48,10 @@ func (c slowReader) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
+func (c slowReader) SyscallConn() (syscall.RawConn, error) {
+	return c.Conn.(syscall.Conn).SyscallConn()
+}
+
 func TestAReplyOutlivesTheResetThatFollowsIt(t *testing.T) {
 	client, front := pair(t)
 	back, server := pair(t)
