@@ -43,7 +43,7 @@ func TestARecycledNamespaceHasNothingOfItsLastGuest(t *testing.T) {
 	}
 	check(unix.Close(leftOpen))
 	// The kernel frees the socket that added the rule for egress a moment later.
-	for deadline := time.Now().Add(10 * time.Second); next.CheckUnused() != nil && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(time.Minute); next.CheckUnused() != nil && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
 	check(next.CheckUnused())

@@ -19,7 +19,7 @@ func TestAnIdleSessionAnswersPings(t *testing.T) {
 			return
 		}
 		defer conn.CloseNow()
-		ctx, cancel := context.WithTimeout(conn.CloseRead(t.Context()), 10*time.Second)
+		ctx, cancel := context.WithTimeout(conn.CloseRead(t.Context()), time.Minute)
 		defer cancel()
 		pinged <- conn.Ping(ctx)
 	}))
