@@ -7,19 +7,27 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/sha256"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 )
 
-type finding struct{ Name, Status, Message, Remedy string }
+type finding struct {
+	Name, Status, Message, Remedy string
+	Seconds                       float64 `json:"duration_s"`
+}
 
 func examined(t *testing.T, p *process) (byName map[string]finding, status int) {
 	var stdout bytes.Buffer
@@ -51,11 +59,117 @@ func TestDoctorFindsWhatIsWrong(t *testing.T) {
 		}
 	}
 	found, status = examined(t, openenvvm(t, "doctor").withOwnCache(smallDisk(t)).withEnv("PATH=/nowhere", "OPENENVVM_FIRECRACKER=", "DOCKER_HOST=unix://"+t.TempDir()+"/none"))
-	for name, want := range map[string]string{"docker": "warn", "firecracker": "warn", "qemu": "fail", "disk": "fail"} {
+	for name, want := range map[string]string{"docker": "warn", "firecracker": "warn", "qemu": "fail", "disk": "fail", "reflinks": "warn"} {
 		if found[name].Status != want || status != 1 {
 			t.Errorf("exit status %d, and %s is %+v", status, name, found[name])
 		}
 	}
+}
+
+// doctorBoot describes "doctor --boot" with no engine, and returns its cache, which has only the kernels that other tests fetched.
+func doctorBoot(t *testing.T, flags ...string) (p *process, cache string) {
+	needVMM(t)
+	cache = t.TempDir()
+	check(t, os.Mkdir(cache+"/uid0", 0o700))
+	check(t, os.Symlink(os.Getenv(cacheVariable)+"/uid0/kernels", cache+"/uid0/kernels"))
+	p = openenvvm(t, append([]string{"doctor", "--boot", "--vmm", *vmm}, flags...)...)
+	return p.withOwnCache(cache).withEnv("DOCKER_HOST=unix://" + cache + "/none"), cache
+}
+
+func wantOnlyKernels(t *testing.T, cache string) {
+	t.Helper()
+	check(t, filepath.WalkDir(cache, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && entry.Name() != "kernels" {
+			t.Errorf("it left %s", path)
+		}
+		return err
+	}))
+}
+
+func TestDoctorBootsRestoresAndForksAGuest(t *testing.T) {
+	t.Parallel()
+	probe.path(t)
+	p, cache := doctorBoot(t, "--kernel", *kernel)
+	found, status := examined(t, p)
+	for _, name := range []string{"vmm", "kernel", "package", "boot", "save", "restore", "write", "fork", "memory", "files"} {
+		if f := found[name]; f.Status != "pass" || f.Seconds <= 0 || status != 0 {
+			t.Errorf("exit status %d, and %s is %+v", status, name, f)
+		}
+	}
+	if found["docker"].Status != "warn" {
+		t.Errorf("it reached an engine: %+v", found["docker"])
+	}
+	wantPhrases(t, found["openenvvm"].Message+found["host"].Message, runtime.GOARCH, strings.TrimSpace(read(t, "/proc/sys/kernel", "osrelease")))
+	if *vmm == "firecracker" {
+		wantPhrases(t, found["vmm"].Message, "firecracker on KVM", "with its jailer")
+	}
+	wantOnlyKernels(t, cache)
+}
+
+func TestDoctorBootsWithoutRootOrNetwork(t *testing.T) {
+	t.Parallel()
+	pkg := probe.path(t)
+	if !sealed(t) {
+		return
+	}
+	home, err := os.MkdirTemp(*workDir, "doctor-")
+	check(t, err)
+	t.Cleanup(func() { check(t, os.RemoveAll(home)) })
+	check(t, os.Chown(home, int(nobody.Uid), int(nobody.Gid)))
+	tunFor(t, 0o666)
+	p, _ := doctorBoot(t, "--kernel", filepath.Join(pkg, "vmlinux"))
+	p.cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody.Uid, Gid: nobody.Gid, Groups: kvmGroups()}
+	p.withOwnCache(home).succeeds().await(`pass +files +\d+\.\d{3} s: `)
+	wantOnlyKernels(t, home)
+}
+
+func TestDoctorNamesTheStepThatFailed(t *testing.T) {
+	t.Parallel()
+	pkg := probe.path(t)
+	if _, err := os.Stat(filepath.Join(pkg, "modules.tar")); err != nil {
+		t.Skip("this kernel needs no modules, so it cannot be made to lack them")
+	}
+	alone := writeTree(t, map[string]string{"vmlinux": read(t, pkg, "vmlinux")})
+	p, cache := doctorBoot(t, "--kernel", alone+"/vmlinux")
+	if status := p.fails(`the step "boot" failed`); status != 1 {
+		t.Errorf("exit status %d", status)
+	}
+	p.await(`(?s)\nfail +boot .*\n +\| [^\n]*found no disks.*\n +What to do: Leave out any --kernel`)
+	wantOnlyKernels(t, cache)
+}
+
+// haltingKernel returns the path of an x86 kernel like the package's, whose every instruction halts.
+func haltingKernel(t *testing.T, pkg string) string {
+	original := read(t, pkg, "vmlinux")
+	parsed, err := elf.NewFile(strings.NewReader(original))
+	check(t, err)
+	image := []byte(original)
+	for _, segment := range parsed.Progs {
+		if segment.Type == elf.PT_LOAD && segment.Flags&elf.PF_X != 0 {
+			copy(image[segment.Off:], bytes.Repeat([]byte{0xf4}, int(segment.Filesz)))
+		}
+	}
+	// A note tells the VMM where to enter.
+	note := parsed.Progs[slices.IndexFunc(parsed.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_NOTE })]
+	copy(image[note.Off:], original[note.Off:][:note.Filesz])
+	return writeTree(t, map[string]string{"vmlinux": string(image)}) + "/vmlinux"
+}
+
+func TestDoctorCleansUpWhenItIsInterrupted(t *testing.T) {
+	t.Parallel()
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the kernel that hangs is x86 code")
+	}
+	p, cache := doctorBoot(t, "--verbose", "--kernel", haltingKernel(t, probe.path(t)))
+	p.start().await("Trying a guest: boot")
+	var vmms []int
+	eventually(t, "a VMM", func() bool { vmms = p.children(); return len(vmms) > 0 })
+	p.signal(syscall.SIGINT)
+	if status := p.hasFailed("interrupted"); status != 130 || slices.ContainsFunc(vmms, isRunning) {
+		t.Errorf("exit status %d, or one of %v still runs", status, vmms)
+	}
+	p.await(`\nfail +boot `)
+	wantOnlyKernels(t, cache)
 }
 
 func TestDoctorInstallsOnlyAReleaseWithItsDigest(t *testing.T) {

@@ -33,7 +33,7 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.address, "ip", network.DefaultAddress, "the guest's own `address`")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable: `K=V`, or K to take it from the environment")
 	flags.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file`")
-	flags.StringVar(&f.options.VMM, "vmm", "auto", "the VMM's `name`: auto, firecracker or qemu")
+	registerVMM(cmd, &f.options.VMM)
 	flags.BoolVar(&f.options.Cold, "cold", false, "boot the server, and neither take nor use a snapshot")
 	flags.BoolVar(&f.options.NoInit, "no-init", false, "make the command itself PID 1, with no init to pass on signals and reap orphans")
 	flags.BoolVar(&f.options.NoServer, "no-server", false, "run the image's ENTRYPOINT without its CMD, and serve only commands and files")
@@ -44,6 +44,17 @@ func (f *runFlags) register(cmd *cobra.Command) {
 	flags.StringArrayVarP(&f.volumes, "volume", "v", nil, "give the guest a folder or file of the host, read-only: `SRC:DST`")
 	flags.StringVar(&f.egress, "egress", "", "where the guest may connect: public, none, or `HOST,HOST,...` (default the manifest's, or public)")
 	flags.UintSliceVar(&f.hostPorts, "allow-host", nil, "let the guest reach this `port` of the host as host.docker.internal")
+}
+
+func registerVMM(cmd *cobra.Command, name *string) {
+	cmd.Flags().StringVar(name, "vmm", "auto", "the VMM's `name`: auto, firecracker or qemu")
+}
+
+func checkVMM(name string) error {
+	if !slices.Contains([]string{"auto", "firecracker", "qemu"}, name) {
+		return fmt.Errorf("--vmm is %q; write auto, firecracker or qemu", name)
+	}
+	return nil
 }
 
 // hideListenFlags is for a verb that takes run's flags, but serves nothing.
@@ -59,8 +70,8 @@ func (f *runFlags) parse(a *app, command []string) (launch.Options, error) {
 }
 
 func (f *runFlags) parseInto(options *launch.Options) (err error) {
-	if !slices.Contains([]string{"auto", "firecracker", "qemu"}, options.VMM) {
-		return fmt.Errorf("--vmm is %q; write auto, firecracker or qemu", options.VMM)
+	if err := checkVMM(options.VMM); err != nil {
+		return err
 	}
 	if !slices.Contains([]string{"safe", "reset", "every", "ahead"}, f.warmup) {
 		return fmt.Errorf("--warmup is %q; write safe or reset, or for a pool every or ahead", f.warmup)

@@ -30,15 +30,19 @@ func (c *conversion) checkKernel() error {
 	return nil
 }
 
+func (c *conversion) kernelPath(ctx context.Context) (string, error) {
+	if c.Kernel != "" {
+		return c.Kernel, nil
+	}
+	dir, err := c.defaultKernel(ctx, c.meta.Arch)
+	return filepath.Join(dir, bundle.KernelFile), err
+}
+
 // writeKernel copies the kernel into a folder, with any modules that lie beside it.
 func (c *conversion) writeKernel(ctx context.Context, into string) error {
-	path := c.Kernel
-	if path == "" {
-		dir, err := c.defaultKernel(ctx, c.meta.Arch)
-		if err != nil {
-			return err
-		}
-		path = filepath.Join(dir, bundle.KernelFile)
+	path, err := c.kernelPath(ctx)
+	if err != nil {
+		return err
 	}
 	image, err := os.ReadFile(path)
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/host/identity"
-	"github.com/openenvvm/openenvvm/internal/text/report"
 )
 
 // slowCreation is several times what KVM_CREATE_VM takes when it does not wait for the cgroups' lock.
@@ -31,5 +30,5 @@ func checkCreation(took time.Duration, kernel identity.Linux, root fs.FS) Check 
 	if has("sys/devices/system/cpu/vulnerabilities/itlb_multihit", "Not affected") {
 		remedy += " On this CPU it is also safe to boot with kvm.nx_huge_pages=never."
 	}
-	return Check{name, report.Warn, message + ", which every restore will wait for", remedy}
+	return warned(name, message+", which every restore will wait for", remedy)
 }

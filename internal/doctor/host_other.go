@@ -2,12 +2,11 @@
 
 package doctor
 
-import (
-	"context"
-
-	"github.com/openenvvm/openenvvm/internal/text/report"
-)
+import "context"
 
 func examineHost(context.Context) []Check {
-	return []Check{{"linux", report.Fail, "microVMs run on Linux only", "Convert here, and run on a Linux host or in a Linux VM (WSL 2 on Windows, Lima on macOS)."}}
+	return []Check{failed("linux", "microVMs run on Linux only", "Convert here, and run on a Linux host or in a Linux VM (WSL 2 on Windows, Lima on macOS).")}
 }
+
+// Boot fails, since no VM can run here.
+func Boot(ctx context.Context, _ BootOptions) []Check { return examineHost(ctx) }

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
 	"github.com/openenvvm/openenvvm/internal/guest/archive"
 )
@@ -35,6 +37,11 @@ func (s *server) getFile(task agent.Task, out *agent.Sender) error {
 		return err
 	} else if !info.IsDir() && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is neither a folder nor a plain file", path)
+	}
+	if task.File.Uncached {
+		if err := cmp.Or(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)); err != nil {
+			return err
+		}
 	}
 	content := agent.Content{Folder: info.IsDir(), Mode: info.Sys().(*syscall.Stat_t).Mode & 0o7777}
 	if err := out.Send(agent.KindReply, agent.Encode(content)); err != nil {

@@ -36,6 +36,11 @@ func (l *Launcher) Boot(ctx context.Context, output vm.Output) (*vm.VM, error) {
 	return l.boot(ctx, false, watch, output)
 }
 
+// BootToSave is Boot for a caller that takes the snapshot, and reports its own progress.
+func (l *Launcher) BootToSave(ctx context.Context, output vm.Output) (*vm.VM, error) {
+	return l.boot(ctx, true, &bootWatch{}, output)
+}
+
 // boot tries twice, since QEMU's emulation has been seen to stop for good in a long boot.
 func (l *Launcher) boot(ctx context.Context, toSave bool, watch *bootWatch, output vm.Output) (*vm.VM, error) {
 	guest, err := l.bootOnce(ctx, toSave, watch, output)

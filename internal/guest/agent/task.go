@@ -39,6 +39,8 @@ type File struct {
 	Put, Folder, Replace bool
 	// Mode, if nil, is that of the file that is replaced, or else 0644.
 	Mode *uint32
+	// Uncached has a file written to its disk and then read from there. An agent may ignore it.
+	Uncached bool `json:",omitempty"`
 }
 
 // Content says what follows: a file's bytes, or a folder as a tar.

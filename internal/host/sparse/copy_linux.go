@@ -32,7 +32,7 @@ func copyPath(dst, src string, flags int) (err error) {
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
 
-	if unix.IoctlFileClone(int(out.Fd()), int(in.Fd())) == nil {
+	if clone(out, in) == nil {
 		return nil
 	}
 	info, err := in.Stat()

@@ -1,0 +1,45 @@
+package convert
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"io"
+	"runtime"
+
+	"github.com/openenvvm/openenvvm/internal/bundle"
+	"github.com/openenvvm/openenvvm/internal/rootfs"
+)
+
+// WriteEmpty writes a package for this machine that has a kernel and no files, so that only the agent runs in its guest.
+// It uses the options' Output, Machine and Kernel.
+func (o Options) WriteEmpty(ctx context.Context) (err error) {
+	draft, err := bundle.NewDraft(o.Output, false)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, draft.Close()) }()
+	c := o.forThisMachine()
+	if err := c.writeKernel(ctx, draft.Path("")); err != nil {
+		return err
+	}
+	if err := rootfs.WriteTar(draft.Path(bundle.RootfsFile), func(to io.Writer) error { return tar.NewWriter(to).Close() }); err != nil {
+		return err
+	}
+	c.meta.EnvName, c.meta.NoServer = "empty", true
+	return draft.Commit(ctx, c.meta, o.Machine)
+}
+
+// FindKernel returns the path of the kernel that a package for this machine would get, and obtains it if need be.
+func (o Options) FindKernel(ctx context.Context) (string, error) {
+	c := o.forThisMachine()
+	if err := c.checkKernel(); err != nil {
+		return "", err
+	}
+	return c.kernelPath(ctx)
+}
+
+func (o Options) forThisMachine() *conversion {
+	o.Progress = LogProgress{Log: o.Log}
+	return &conversion{Options: o, meta: bundle.Metadata{Arch: runtime.GOARCH}}
+}
