@@ -3,7 +3,7 @@
 IMAGE = openenvvm:latest
 ARCH = $(if $(filter linux,$(shell go env GOOS)),$(shell go env GOARCH),amd64)
 
-.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-engines test-programs test-grpo test-docs test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
+.PHONY: build image manual demo demo-tasks test test-all test-unit test-race test-kvm test-kvm-quick test-engines test-programs test-grpo test-docs test-adapters test-arm64 test-cluster soak fuzz bench kernel lint cross
 
 build:
 	CGO_ENABLED=0 go build -o bin/openenvvm ./cmd/openenvvm
@@ -41,6 +41,11 @@ test-race:
 
 test-kvm:
 	@scripts/with-testbed scripts/test-kvm $(ARGS)
+
+# A boot, a restore, a fork, a checkpoint, egress, a task and Harbor's trials.
+QUICK = DoctorBoot|RunRestoresOneSnapshot|ForkCopiesALiveEpisode|CheckpointsOutliveThePool|TestEgress|ATaskRunsAsItsFolderSays|HarborsNetworkPoliciesHold
+test-kvm-quick:
+	@scripts/with-testbed scripts/test-kvm -run '$(QUICK)' $(ARGS)
 
 test-engines:
 	@scripts/with-testbed scripts/test-engines $(ARGS)

@@ -40,9 +40,6 @@ func TestEachSessionGetsAResetOfItsOwnThatRanAhead(t *testing.T) {
 func TestValidateSaysWhetherResetsAheadLookSafe(t *testing.T) {
 	t.Parallel()
 	needTime(t)
-	if *outside || *prepared {
-		t.Skip("in the emulated KVM host, a step that did not wait is late too")
-	}
 	for variable, want := range map[string]verdict{
 		"NOTHING=":                 {"ahead", report.Pass, "looks safe"},
 		"RESET_LOOKS_UP=paid.test": {"ahead", report.Warn, "uses the network"},
@@ -64,9 +61,6 @@ func TestValidateSaysWhetherResetsAheadLookSafe(t *testing.T) {
 func TestASeededResetGivesTheSameWhenItRunsAhead(t *testing.T) {
 	t.Parallel()
 	needTime(t)
-	if *outside || *prepared {
-		t.Skip("a real server takes many minutes to boot in the emulated KVM host")
-	}
 	ahead := startPool(t, boardEnv, "--egress", "none", "-n", "1", "--warmup", "ahead")
 	plain := startPool(t, boardEnv, "--egress", "none", "-n", "1")
 	got, want := python(t, "testdata/seeded_game.py", ahead.base), python(t, "testdata/seeded_game.py", plain.base)

@@ -26,6 +26,7 @@ type editedProbe struct {
 }
 
 func newEditedProbe(t *testing.T, name string) editedProbe {
+	needImage(t, probe.path(t)) // which fetches the kernel, and waits for an emulated host's engine to start
 	source, err := probeSource()
 	check(t, err)
 	e := editedProbe{t, filepath.Join(t.TempDir(), name), read(t, source, "Dockerfile")}
@@ -62,7 +63,6 @@ func paste(t *testing.T, command string) *process {
 
 func TestAWatchedPoolGivesEditsToNewSessions(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
 	source := newEditedProbe(t, "my env")
 	p := serving(vmCommand(t, "pool", source.dir, buildFlags("--watch", "-n", "1", "--memory", "192")...))
 	old := p.create()
@@ -98,7 +98,6 @@ func wantMemory(t *testing.T, url string, mib int) {
 
 func TestAWatchedRunOutlivesABuildThatDoesNotStart(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
 	needTime(t)
 	source := newEditedProbe(t, "env")
 	p := vmCommand(t, "run", source.dir, buildFlags("--watch", "--memory", "192")...).start()
@@ -128,7 +127,6 @@ func TestAWatchedRunOutlivesABuildThatDoesNotStart(t *testing.T) {
 
 func TestAPoolWatchesEachOfItsSources(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
 	needTime(t)
 	source := newEditedProbe(t, "edited")
 	p := serving(vmCommand(t, "pool", source.dir, buildFlags(probe.path(t), "--watch", "--memory", "192")...))
@@ -144,7 +142,6 @@ func TestAPoolWatchesEachOfItsSources(t *testing.T) {
 
 func TestAPoolOfAReplacedPackageIsNamed(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
 	needTime(t)
 	o, source, pkg := operator{t, os.Getenv(cacheVariable)}, newEditedProbe(t, "env"), filepath.Join(t.TempDir(), "it's $mine.microvm")
 	convert := func() *process {

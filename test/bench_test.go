@@ -71,7 +71,7 @@ func TestBenchMeasuresEveryRowAtEveryLevel(t *testing.T) {
 	}
 	dots := 9
 	if *prepared {
-		dots = 7 // the emulated host has no Docker to compare with
+		dots = 7 // the emulated host's engine has no image to compare with
 	}
 	check(t, xml.Unmarshal([]byte(read(t, chart)), &drawing))
 	if len(drawing.Dots) != dots {

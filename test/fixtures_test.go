@@ -28,6 +28,8 @@ var (
 	probe = newFixture("probe", probeSource, "--memory", "192")
 	// generators is a Python with every kind of random generator, and no server framework.
 	generators = newFixture("generators", folder("testdata/generators"), "--memory", "256")
+	// shellOnly has bash and its usual tools, and is small enough to build on in an emulated host.
+	shellOnly = newFixture("shell", folder("testdata/shell"), "--memory", "256")
 
 	echoEnv   = newFixture("echo_env", folder("../envs/echo_env"))
 	boardEnv  = newFixture("tictactoe_env", folder("../envs/tictactoe_env"))
@@ -81,6 +83,9 @@ func folder(path string) func() (string, error) { return func() (string, error) 
 
 var probeSource = sync.OnceValues(func() (string, error) {
 	dir := filepath.Join(*workDir, "probe")
+	if *prepared {
+		return dir, nil
+	}
 	if err := os.RemoveAll(dir); err != nil {
 		return "", err
 	}

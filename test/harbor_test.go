@@ -36,33 +36,48 @@ func inVenv(t testing.TB, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(boundedBy(t, 4*startPatience()), interpreter, args...)
 	cmd.Dir = "harbor"
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+library, "PYTHONDONTWRITEBYTECODE=1", "XDG_CACHE_HOME="+filepath.Join(*workDir, "user cache"),
-		"OPENENVVM_BINARY="+binary, "OPENENVVM_ARGS=--vmm "+*vmm, "OPENENVVM_CONVERT_ARGS="+strings.Join(convertArgs("", "")[4:], " "))
+		"OPENENVVM_BINARY="+binary, "OPENENVVM_ARGS=--vmm "+*vmm, "OPENENVVM_CONVERT_ARGS="+strings.Join(buildFlags(), " "))
 	cmd.Env = append(cmd.Env, noCallsHome...)
+	cmd.Env = append(cmd.Env, fmt.Sprint("OPENENVVM_TEST_SLOWDOWN=", *slowdown), fmt.Sprint("OPENENVVM_TEST_OUTSIDE=", *outside))
 	return cmd
 }
 
+// pytest has the tests write their tasks to the same folder in each run. A task's package
+// is found by its path, so the emulated host finds those that were converted outside.
 func pytest(t *testing.T, venv string, env []string, args ...string) {
 	t.Helper()
-	cmd := inVenv(t, venv, append([]string{"-m", "pytest", "-q", "--durations=8", "-p", "no:cacheprovider"}, args...)...)
+	temporary := filepath.Join(*workDir, "pytest-"+t.Name())
+	cmd := inVenv(t, venv, append([]string{"-m", "pytest", "-q", "--durations=8", "-p", "no:cacheprovider", "--basetemp", temporary}, args...)...)
 	cmd.Env = append(cmd.Env, env...)
 	output, err := cmd.CombinedOutput()
 	t.Logf("%s", output)
 	check(t, err)
 }
 
+func TestHarborsRefusalsNeedNoVM(t *testing.T) {
+	t.Parallel()
+	needDocker(t)
+	pytest(t, "harbor", nil, "test_settings.py")
+}
+
+func TestHarborRunsTheExampleTasks(t *testing.T) {
+	t.Parallel()
+	pytest(t, "harbor", nil, "test_examples.py")
+	needVMM(t)
+}
+
 func TestHarborRunsTasksInVMs(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
-	pytest(t, "harbor", nil, "test_settings.py", "test_environment.py", "test_jobs.py", "-k", "not no_engine")
+	pytest(t, "harbor", nil, "test_environment.py", "test_jobs.py", "-k", "not no_engine")
+	needVMM(t)
 }
 
 func TestHarborTakesADockerImageWithNoEngine(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
 	needTime(t)
-	archive := filepath.Join(t.TempDir(), "image.tar")
-	check(t, exec.Command("docker", "save", "-o", archive, imageOf(t, taskSet(t)+"/plain.microvm")).Run())
-	image, err := crane.Load(archive)
+	made := madeOutside(t, func(dir string) { saveImage(t, shellOnly.path(t), dir+"/image.tar") })
+	needVMM(t)
+	image, err := crane.Load(made + "/image.tar")
 	check(t, err)
 	host, dockerConfig := privateRegistry(t, func(open http.Handler) http.Handler { return open })
 	check(t, crane.Push(image, host+"/task:1", crane.WithAuth(&authn.Basic{Username: "me", Password: "secret"})))
@@ -72,8 +87,10 @@ func TestHarborTakesADockerImageWithNoEngine(t *testing.T) {
 func TestHarborsNetworkPoliciesHold(t *testing.T) {
 	t.Parallel()
 	if os.Getenv(sealedVariable) == "" {
-		needDockerBesideVMM(t)
 		probe.path(t) // which fetches the kernel
+	}
+	if *outside {
+		pytest(t, "harbor", nil, "test_network.py")
 	}
 	if sealed(t) {
 		buildWorld(t)
@@ -92,15 +109,15 @@ func TestAdaptersRollOutInVMs(t *testing.T) {
 
 func TestValidateJudgesTasks(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
-	tasks := t.TempDir()
+	base, tasks := tagged(t, needImage(t, shellOnly.path(t))), t.TempDir()
 	for name, example := range map[string]string{"sound": "separate-verifier", "unsolved": "hello", "free": "hello"} {
 		check(t, os.CopyFS(filepath.Join(tasks, name), os.DirFS("../envs/tasks/"+example)))
 	}
+	check(t, os.WriteFile(tasks+"/sound/tests/test.sh", []byte("#!/bin/sh\ngrep -c ') / len' /app/mean.py >/logs/verifier/reward.txt\n"), 0o644))
 	check(t, os.WriteFile(tasks+"/unsolved/solution/solve.sh", []byte("#!/bin/sh\necho giving up\n"), 0o644))
 	// This one gives its reward away, but only in a VM.
 	check(t, os.WriteFile(tasks+"/free/tests/test.sh", []byte("#!/bin/sh\ngrep -c 'OPENENVVM' /proc/cmdline >/logs/verifier/reward.txt\n"), 0o644))
-	p := openenvvm(t, append([]string{"validate", tasks, "--json", "--against-docker", "--vmm", *vmm}, convertArgs("", "")[4:]...)...)
+	p := openenvvm(t, append([]string{"validate", tasks, "--json", "--against-docker", "--vmm", *vmm}, buildFlags("--base-image", "python="+base)...)...)
 	var printed strings.Builder
 	p.cmd.Stdout = &printed
 	if status := p.start().wait(); status != 1 {

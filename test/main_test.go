@@ -23,7 +23,7 @@ var (
 	only     = flag.String("only", os.Getenv("OPENENVVM_TEST_ONLY"), "with -prepare, make only the packages of these names, with commas between them")
 	kernel   = flag.String("kernel", os.Getenv("OPENENVVM_TEST_KERNEL"), "the absolute path of a kernel for the packages, instead of the default")
 	arch     = flag.String("arch", runtime.GOARCH, "with -prepare, make the probe's package for this CPU")
-	prepared = flag.Bool("prepared", false, "use what -prepare or -outside made, and skip the tests that need Docker")
+	prepared = flag.Bool("prepared", false, "use what -prepare or -outside made, and skip the tests that need a base image or Go")
 	outside  = flag.Bool("outside", false, "run each test only until it needs a VMM, and leave the rest to a run with -prepared")
 	given    = flag.String("binary", "", "the absolute path of an openenvvm to test, instead of building one")
 	race     = flag.Bool("race-binary", false, "build the binary with the race detector")

@@ -3,18 +3,22 @@
 package test
 
 import (
+	"crypto/rand"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
-// Without KVM, "make test-kvm" runs each test twice: with -outside where there is Docker,
-// and then with -prepared in an emulated host, where there is KVM.
+// Without KVM, "make test-kvm" runs each test twice: with -outside, which converts its packages, and then with
+// -prepared in an emulated host, where there is KVM. That has no Go and no network, and its Docker has no images.
 
+// needDocker marks a test that builds on a base image, and needs no VMM.
 func needDocker(t *testing.T) {
 	t.Helper()
 	if *prepared {
-		t.Skip("needs Docker, which the emulated KVM host does not have")
+		t.Skip("needs Docker's base image or Go, so it runs outside the emulated host")
 	}
 }
 
@@ -26,11 +30,25 @@ func needVMM(t testing.TB) {
 	}
 }
 
-func needDockerBesideVMM(t *testing.T) {
+// needImage is needVMM for a test that also needs the image of a package in the engine, whose id it returns.
+func needImage(t *testing.T, pkg string) string {
 	t.Helper()
 	if *outside || *prepared {
-		t.Skip("needs Docker beside the VMM, which the emulated KVM host does not have")
+		archive := madeOutside(t, func(dir string) { saveImage(t, pkg, dir+"/image.tar") }) + "/image.tar"
+		needVMM(t)
+		if output, err := exec.Command("docker", "load", "-i", archive).CombinedOutput(); err != nil {
+			t.Fatalf("docker load: %v: %s", err, output)
+		}
 	}
+	return imageOf(t, pkg)
+}
+
+// tagged names an image until the test ends.
+func tagged(t *testing.T, image string) string {
+	tag := "openenvvm-test/" + strings.ToLower(rand.Text())
+	check(t, exec.Command("docker", "tag", image, tag).Run())
+	t.Cleanup(func() { _ = exec.Command("docker", "rmi", "--no-prune", tag).Run() })
+	return tag + ":latest"
 }
 
 func needFirecracker(t testing.TB) {
@@ -48,7 +66,7 @@ func needTime(t *testing.T) {
 	}
 }
 
-// madeOutside returns a folder of the test's own, which fill fills where there are Docker, Git and Go.
+// madeOutside returns a folder of the test's own, which fill fills where there are base images, Git and Go.
 func madeOutside(t testing.TB, fill func(dir string)) string {
 	dir := filepath.Join(*workDir, "made", t.Name())
 	if !*prepared {

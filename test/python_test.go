@@ -3,9 +3,6 @@
 package test
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -62,9 +59,6 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			t.Parallel()
 			if env != codingEnv {
 				needTime(t)
-				if *outside || *prepared {
-					t.Skip("a real server takes many minutes to boot in the emulated KVM host")
-				}
 			}
 			if !*prepared { // which would boot for many minutes more
 				verdict{"episode", report.Pass, "over WebSocket"}.assert(t, env.path(t), "--egress", "none", "--boot-timeout", startPatience().String())
@@ -90,9 +84,7 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
-	needDockerBesideVMM(t)
-	pkg, image := probe.path(t), "openenvvm-test/probe:"+fmt.Sprint(os.Getpid())
-	check(t, exec.Command("docker", "tag", imageOf(t, pkg), image).Run())
-	defer exec.Command("docker", "rmi", image).Run() //nolint:errcheck // it is only a tag
+	pkg := probe.path(t)
+	image := tagged(t, needImage(t, pkg))
 	python(t, "-m", "pytest", "-q", "-p", "no:cacheprovider", "../python/tests", "--probe-package", pkg, "--probe-image", image)
 }

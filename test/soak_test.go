@@ -193,7 +193,7 @@ func TestKillsAtRandomMomentsLeaveNothing(t *testing.T) {
 		{"convert", func() (*process, func()) { p := converting(); return p, func() { p.wait() } }},
 	}
 	if *prepared {
-		phases = phases[:3] // there is no Docker
+		phases = phases[:3] // converting is the same on every VMM
 	}
 	random, lengths, withVMMs := rand.New(rand.NewPCG(*modelSeed, 1)), make([]time.Duration, len(phases)), 0
 	for i := range len(phases) + *kills {
@@ -230,7 +230,7 @@ func TestKillsAtRandomMomentsLeaveNothing(t *testing.T) {
 func TestAContainerLeftByAKillIsRemoved(t *testing.T) {
 	t.Parallel()
 	needTime(t)
-	needDockerBesideVMM(t)
+	needImage(t, probe.path(t))
 	o := newOperator(t)
 	containers := func() int {
 		labels, err := exec.Command("docker", "ps", "--all", "--format", `{{.Label "dev.openenvvm.owner"}}`).Output()

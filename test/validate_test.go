@@ -57,7 +57,7 @@ func (want verdict) assert(t *testing.T, args ...string) report.Target {
 
 // faultyURL runs the probe on this machine, with a fault.
 func faultyURL(t *testing.T, fault string) string {
-	needDocker(t) // and Go, to build it
+	needDocker(t)
 	source, err := probeSource()
 	check(t, err)
 	p := openenvvm(t).withEnv("FAULT=" + fault)
@@ -120,7 +120,7 @@ func TestValidateFindsTheFaultsOfAVM(t *testing.T) {
 func TestValidateComparesAVMWithDocker(t *testing.T) {
 	t.Parallel()
 	needTime(t)
-	needDockerBesideVMM(t)
+	needImage(t, probe.path(t))
 	for fault, want := range map[string]verdict{
 		"sees VM":      {"docker", report.Warn, "in_vm is false in Docker and true in the VM"},
 		"needs Docker": {"docker", report.Fail, "works in Docker"},

@@ -1,5 +1,6 @@
 """Runs stock Harbor, and writes tasks for it. test/harbor_test.go sets the variables that the backend reads."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -8,13 +9,21 @@ import sys
 import time
 from pathlib import Path
 
-from openenvvm.harbor import IMPORT_PATH
+import pytest
+from harbor.environments.base import SandboxBuildFailedError
+
+from openenvvm import Pool
+from openenvvm._binary import package_for
+from openenvvm.harbor import IMPORT_PATH, _options, _packages
 
 EXAMPLES = Path(__file__).parents[2] / "envs" / "tasks"
 BASE = "FROM python:3.11-slim-bookworm\n"
 SMALL = "[environment]\nmemory_mb = 512\n"
 CONVERT_ARGS = shlex.split(os.environ.get("OPENENVVM_CONVERT_ARGS", ""))
-PATIENCE_S = 480
+SLOWDOWN = int(os.environ.get("OPENENVVM_TEST_SLOWDOWN", "1"))
+PATIENCE_S = 480 * SLOWDOWN
+# Outside the emulated KVM host, a test only converts its tasks. It runs to its end in that host.
+OUTSIDE = os.environ.get("OPENENVVM_TEST_OUTSIDE") == "true"
 
 
 def write_task(folder, config=SMALL, solve="true", passes="true", files=()):
@@ -34,7 +43,23 @@ def write_task(folder, config=SMALL, solve="true", passes="true", files=()):
     return folder
 
 
+def need_vmm(*tasks):
+    if OUTSIDE:
+        for task in tasks:
+            with contextlib.suppress(SandboxBuildFailedError):  # the test meets the same refusal inside
+                _packages.local_pool(_options.parse({})).package_for(task / "environment", force_build=False)
+        pytest.skip("the tasks are converted")
+
+
+def pool_of(tasks):
+    if OUTSIDE:
+        package_for(tasks, CONVERT_ARGS)
+    need_vmm()
+    return Pool(tasks, size=0, convert_args=CONVERT_ARGS, timeout_s=PATIENCE_S)
+
+
 def command(tasks, jobs, *flags):
+    need_vmm(*tasks.iterdir())
     harbor = Path(sys.executable).with_name("harbor")
     return [harbor, "run", "-yq", "-p", tasks, "-a", "oracle", "-e", IMPORT_PATH, "-o", jobs, *flags]
 

@@ -3,8 +3,8 @@
 import asyncio
 
 import pytest
-from harbor.environments.base import HealthcheckError, SandboxBuildFailedError
-from jobs import BASE, SMALL, write_task
+from harbor.environments.base import HealthcheckError
+from jobs import BASE, SLOWDOWN, SMALL, need_vmm, write_task
 
 CONFIG = SMALL + "cpus = 1.5\nworkdir = '/srv'\nnetwork_mode = 'no-network'\nenv = {KEY = '${HOST_KEY}', A = 'task'}"
 IMAGE = """RUN useradd --create-home worker
@@ -17,6 +17,7 @@ HEALTHCHECK --interval=1s --retries=60 CMD test -s /tmp/ready
 def test_commands_and_files(environment_of, tmp_path, monkeypatch):
     monkeypatch.setenv("HOST_KEY", "from the host")
     task = write_task(tmp_path / "task", CONFIG, files={"environment/Dockerfile": BASE + IMAGE})
+    need_vmm(task)
     environment = environment_of(task, override_storage_mb=64)
 
     async def output(command, **options):
@@ -37,7 +38,7 @@ def test_commands_and_files(environment_of, tmp_path, monkeypatch):
         with pytest.raises(RuntimeError, match="timed out after 1 seconds"):
             await environment.exec("until [ -e /tmp/go ]; do sleep 0.2; done; echo lived >/tmp/late", timeout_sec=1)
         late = "touch /tmp/go; until [ -s /tmp/late ]; do sleep 0.2; done; cat /tmp/late"
-        assert await output(late, timeout_sec=45) == "lived\n"
+        assert await output(late, timeout_sec=45 * SLOWDOWN) == "lived\n"
 
     async def files():
         (tmp_path / "in").mkdir(mode=0o700)
@@ -64,15 +65,11 @@ def test_commands_and_files(environment_of, tmp_path, monkeypatch):
     asyncio.run(main())
 
 
-@pytest.mark.parametrize(
-    ("step", "error", "words"),
-    [
-        ("RUN echo no such thing && false", SandboxBuildFailedError, "no such thing"),
-        ("HEALTHCHECK --interval=1s --retries=1 CMD echo unwell; false", HealthcheckError, "unwell"),
-    ],
-)
-def test_a_start_that_fails_says_why(environment_of, tmp_path, step, error, words):
-    environment = environment_of(write_task(tmp_path / "task", files={"environment/Dockerfile": BASE + step}))
-    with pytest.raises(error, match=words):
+def test_a_start_that_is_unhealthy_says_why(environment_of, tmp_path):
+    step = "HEALTHCHECK --interval=1s --retries=1 CMD echo unwell; false"
+    task = write_task(tmp_path / "task", files={"environment/Dockerfile": BASE + step})
+    need_vmm(task)
+    environment = environment_of(task)
+    with pytest.raises(HealthcheckError, match="unwell"):
         asyncio.run(environment.start(force_build=False))
     asyncio.run(environment.stop(delete=True))

@@ -9,29 +9,10 @@ from pathlib import Path
 
 import jobs
 import pytest
-from jobs import EXAMPLES, SMALL, wait_for, write_task
-
-from openenvvm import Pool
+from jobs import SMALL, wait_for, write_task
 
 SEPARATE = "[verifier]\nenvironment_mode = 'separate'\n"
 WAITS = "touch /tmp/working; sleep 600"
-
-
-def test_the_examples_earn_their_rewards_and_only_a_separate_verifier_catches_the_cheat(tmp_path):
-    tasks = shutil.copytree(EXAMPLES, tmp_path / "tasks")
-    for name in ("cheat-separate", "cheat-shared"):
-        task = shutil.copytree(EXAMPLES / "separate-verifier", tasks / name)
-        (task / "solution" / "cheat.sh").replace(task / "solution" / "solve.sh")
-    config = tasks / "cheat-shared" / "task.toml"
-    config.write_text(config.read_text().replace('"separate"', '"shared"'))
-
-    expected = {task.name: 1 for task in tasks.iterdir()} | {"cheat-separate": 0}
-    assert len(expected) >= 10
-    # A task that is refused does not hold up the others.
-    write_task(tasks / "sidecar", files={"environment/docker-compose.yaml": "services: {main: {}, db: {}}"})
-    outcomes = jobs.run(tasks, tmp_path / "jobs")
-    assert "services beside main (db)" in outcomes.pop("sidecar")
-    assert outcomes == expected
 
 
 def test_a_docker_image_needs_no_engine(tmp_path):
@@ -51,7 +32,7 @@ def tasks(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pool(tasks):
-    with Pool(tasks, size=0, convert_args=jobs.CONVERT_ARGS) as started:
+    with jobs.pool_of(tasks) as started:
         yield started
 
 

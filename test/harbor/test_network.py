@@ -1,10 +1,10 @@
 """Network policies. test/harbor_test.go runs this in a world of its own, which has public.test and other.test."""
 
+import contextlib
+
 import jobs
 import pytest
 from jobs import SMALL, write_task
-
-from openenvvm import Pool
 
 REACHED = """$(for host in public.test other.test; do
   (exec 3<>/dev/tcp/$host/80 && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q reached <&3) && printf "$host "
@@ -22,9 +22,6 @@ def test_each_phase_has_its_own_policy(tmp_path, running):
     for name, (config, by_agent, by_verifier) in cases.items():
         passes = f'[ "$(cat /tmp/reached)" = "{by_agent}" ] && [ "{REACHED}" = "{by_verifier}" ]'
         write_task(tmp_path / "tasks" / name, config, f'echo "{REACHED}" >/tmp/reached', passes)
-    pool = Pool(tmp_path / "tasks", size=0, convert_args=jobs.CONVERT_ARGS)
-    try:
+    with jobs.pool_of(tmp_path / "tasks") if running else contextlib.nullcontext() as pool:
         env = {"OPENENVVM_URL": pool.url} if running else {}
         assert jobs.run(tmp_path / "tasks", tmp_path / "jobs", env=env) == {"widens": 1, "narrows": 1}
-    finally:
-        pool.close()

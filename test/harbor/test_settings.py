@@ -1,7 +1,10 @@
 """What is decided before any VM starts."""
 
+import asyncio
+
 import pytest
-from jobs import SMALL, write_task
+from harbor.environments.base import SandboxBuildFailedError
+from jobs import BASE, SMALL, write_task
 
 from openenvvm.harbor import MicroVMEnvironment, _compose, _options, _versions
 
@@ -20,6 +23,14 @@ from openenvvm.harbor import MicroVMEnvironment, _compose, _options, _versions
 def test_what_cannot_be_done_is_refused_at_once(environment_of, tmp_path, config, files, settings, named):
     with pytest.raises((ValueError, RuntimeError), match=named):
         environment_of(write_task(tmp_path / "task", config, files=files), **settings)
+
+
+def test_a_build_that_fails_says_why(environment_of, tmp_path):
+    files = {"environment/Dockerfile": BASE + "RUN echo no such thing && false"}
+    environment = environment_of(write_task(tmp_path / "task", files=files))
+    with pytest.raises(SandboxBuildFailedError, match="no such thing"):
+        asyncio.run(environment.start(force_build=False))
+    asyncio.run(environment.stop(delete=True))
 
 
 def test_a_job_is_refused_before_its_first_trial(monkeypatch):

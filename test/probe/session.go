@@ -57,6 +57,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 	}
 
 	var wasReset time.Time
+	reward := 1
 	for {
 		var message struct {
 			Type, Method string
@@ -82,21 +83,22 @@ func serveSocket(w http.ResponseWriter, r *http.Request) {
 			send("state", observe())
 		case "reset":
 			resets.Add(1)
-			wasReset = time.Now()
 			if name := os.Getenv("RESET_LOOKS_UP"); name != "" {
 				_, _ = net.LookupHost(name)
 			}
 			send("observation", object{"observation": observe(), "done": false})
+			wasReset, reward = time.Now(), 1
 		case "step":
 			if message.Data.Raise {
 				fmt.Println("the step's traceback")
 				send("error", object{"code": "EXECUTION_ERROR", "message": "it was asked to"})
 				continue
 			}
-			reward := 1
-			if limit, err := time.ParseDuration(os.Getenv("TIME_LIMIT")); err == nil && time.Since(wasReset) > limit {
+			// The limit is on the first step, since a slow machine would be late for a later one.
+			if limit, err := time.ParseDuration(os.Getenv("TIME_LIMIT")); err == nil && !wasReset.IsZero() && time.Since(wasReset) > limit {
 				reward = 0
 			}
+			wasReset = time.Time{}
 			send("observation", object{"observation": step(message.Data), "reward": reward, "done": message.Data.Done})
 		case "":
 			_ = wsjson.Write(r.Context(), conn, object{"jsonrpc": "2.0", "result": step(action{})})

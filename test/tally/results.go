@@ -18,12 +18,24 @@ const (
 	deferred status = iota
 	skipped
 	passed
+	// unfinished was cut short, by an interruption or by another test's panic.
+	unfinished
 	failed
 )
 
 type result struct {
 	status status
 	output string
+	// failedBefore is set if the test failed in an earlier run on the same tree, and so fails by chance.
+	failedBefore bool
+}
+
+// noTest stands for a log in which the tests did not start.
+const noTest = "(no test ran)"
+
+func topLevel(name string) string {
+	top, _, _ := strings.Cut(name, "/")
+	return top
 }
 
 // results are by the full name of each test and subtest.
@@ -50,7 +62,9 @@ func (r results) add(log string) {
 		switch verb := match[1] + match[2]; {
 		case verb == "RUN" && figures.MatchString(output):
 			test.status = passed
-		case verb == "RUN", verb == "FAIL": // a test that never ends has failed
+		case verb == "RUN":
+			test.status = unfinished
+		case verb == "FAIL":
 			test.status = failed
 		case verb == "PASS":
 			test.status = passed
@@ -61,8 +75,8 @@ func (r results) add(log string) {
 		}
 		run[match[3]] = test
 	}
-	if len(run) == 0 {
-		run["(no test ran)"] = result{failed, log}
+	if len(run) == 0 && !strings.Contains(log, "no tests to run") {
+		run[noTest] = result{status: failed, output: log}
 	}
 	for name, test := range run {
 		if earlier, ran := r[name]; !ran || test.status > earlier.status {
@@ -71,11 +85,41 @@ func (r results) add(log string) {
 	}
 }
 
+// replace takes in a later run, whose tests lose their earlier results, those of their subtests too.
+func (r results) replace(later results) {
+	for name, test := range later {
+		test.failedBefore = r[name].status == failed || r[name].failedBefore
+		later[name] = test
+	}
+	maps.DeleteFunc(r, func(name string, _ result) bool {
+		_, ranAgain := later[topLevel(name)]
+		return ranAgain
+	})
+	maps.Copy(r, later)
+}
+
+// passed returns the top-level tests of which every part passed, or was skipped as allowed.
+func (r results) passed(allowed map[string]string) (names []string) {
+	unsettled := map[string]bool{}
+	for name, test := range r {
+		if test.status != passed && (test.status != skipped || allowed[name] == "") {
+			unsettled[topLevel(name)] = true
+		}
+	}
+	for name, test := range r {
+		if test.status == passed && name == topLevel(name) && !unsettled[name] {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // deferred returns the top-level tests of which some part is yet to run.
 func (r results) deferred() (names []string) {
 	for name, test := range r {
-		if top, _, _ := strings.Cut(name, "/"); test.status == deferred {
-			names = append(names, top)
+		if test.status == deferred {
+			names = append(names, topLevel(name))
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names)))
@@ -100,7 +144,10 @@ func (r results) summarise(allowed map[string]string) (_ string, ok bool) {
 		switch test := r[name]; {
 		case test.status == passed && !strings.Contains(name, "/"):
 			passes++
-		case test.status == failed:
+			if test.failedBefore {
+				fmt.Fprintf(&summary, "%s passed, but had failed in an earlier run on this tree\n", name)
+			}
+		case test.status >= unfinished:
 			failures++
 			fmt.Fprintf(&summary, "FAILED %s\n%s", name, test.output)
 		case test.status == deferred:
@@ -115,5 +162,5 @@ func (r results) summarise(allowed map[string]string) (_ string, ok bool) {
 		}
 	}
 	fmt.Fprintf(&summary, "%d passed, %d failed, %d skipped\n", passes, failures, skips+unlisted)
-	return summary.String(), failures+unlisted == 0
+	return summary.String(), failures+unlisted == 0 && len(r) > 0
 }

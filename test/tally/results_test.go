@@ -27,13 +27,10 @@ func TestOnlyPassesAndListedSkipsAreSuccess(t *testing.T) {
 		"never run inside":      {[]string{outside}, "never finished", false},
 		"cut short":             {[]string{"\x16=== RUN   TestA\n--- PASS: TestA (0.00s)\npanic"}, "0 passed, 1 failed", false},
 		"benchmark":             {[]string{"\x16=== RUN   BenchmarkA\nBenchmarkA\nBenchmarkA-2 \t 1\t 0.5 new/old\n"}, "1 passed, 0 failed", true},
+		"none matched":          {[]string{"testing: warning: no tests to run\nPASS"}, "0 passed, 0 failed", false},
 		"never started":         {[]string{"flag provided but not defined"}, "flag provided", false},
 	} {
-		all := results{}
-		for _, log := range c.logs {
-			all.add(log)
-		}
-		if got, ok := all.summarise(parseAllowed("# A comment.\nTestListed its reason\nTestBare \n")); ok != c.ok || !strings.Contains(got, c.want) {
+		if got, ok := runOf(c.logs...).summarise(parseAllowed("# A comment.\nTestListed its reason\nTestBare \n")); ok != c.ok || !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %v and %q, want %v and %q", name, ok, got, c.ok, c.want)
 		}
 	}
@@ -44,5 +41,34 @@ func TestATestIsDeferredIfAnyPartOfItIs(t *testing.T) {
 	all.add(ran("TestA", "PASS", ran("TestA/b", "SKIP", deferral)+ran("TestA/c", "SKIP", deferral)) + ran("TestD", "SKIP", "no cluster") + ran("TestE", "PASS", ""))
 	if got := all.deferred(); !slices.Equal(got, []string{"TestA"}) {
 		t.Errorf("the deferred tests are %v", got)
+	}
+}
+
+func runOf(logs ...string) results {
+	run := results{}
+	for _, log := range logs {
+		run.add(log)
+	}
+	return run
+}
+
+func TestALaterRunRepeatsOnlyWhatDidNotPass(t *testing.T) {
+	allowed := parseAllowed("TestPartly/b its reason\n")
+	all := runOf(
+		ran("TestInside", "SKIP", deferral), ran("TestInside", "PASS", ""),
+		ran("TestPartly", "PASS", ran("TestPartly/b", "SKIP", "")),
+		ran("TestWaiting", "PASS", ran("TestWaiting/b", "SKIP", deferral)),
+		ran("TestBroken", "FAIL", ran("TestBroken/b", "FAIL", "")),
+		"\x16=== RUN   TestInterrupted\n",
+	)
+	if got := all.passed(allowed); !slices.Equal(got, []string{"TestInside", "TestPartly"}) {
+		t.Errorf("the passes that are kept are %v", got)
+	}
+
+	all.replace(runOf(ran("TestBroken", "SKIP", deferral)))
+	all.replace(runOf(ran("TestWaiting", "PASS", ""), ran("TestBroken", "PASS", ""), ran("TestInterrupted", "PASS", "")))
+	const want = "TestBroken passed, but had failed in an earlier run on this tree\nskipped TestPartly/b: its reason\n5 passed, 0 failed, 1 skipped\n"
+	if got, ok := all.summarise(allowed); !ok || got != want {
+		t.Errorf("got %v and %q, want %q", ok, got, want)
 	}
 }
