@@ -12,7 +12,7 @@ import (
 )
 
 // releases are the commits whose packages, pushed packages and checkpoints every later build must open.
-var releases = []string{"92417c5"}
+var releases = []string{"92417c5", "89c9148"}
 
 func buildRelease(t testing.TB, commit, output string) {
 	source := filepath.Join(*workDir, "source-"+commit)

@@ -14,6 +14,7 @@ func TestAGuestStartsBeforeTheHostsLibraries(t *testing.T) {
 	// Go initialises whichever package is ready and sorts first. These import less
 	// than a guest does, so nothing can put them later. Each only fills a small table.
 	unavoidable := []string{
+		"github.com/diskfs/go-diskfs/filesystem/ext4",
 		"github.com/diskfs/go-diskfs/filesystem/ext4/crc",
 		"github.com/go-openapi/analysis/internal/debug",
 		"github.com/go-openapi/jsonpointer",

@@ -179,7 +179,7 @@ func readTree(t *testing.T, root string) map[string]string {
 	return found
 }
 
-func wantSound(t *testing.T, disk string) {
+func wantSound(t testing.TB, disk string) {
 	t.Helper()
 	if output, err := exec.Command("e2fsck", "-fn", disk).CombinedOutput(); err != nil || bytes.Contains(output, []byte("? no")) {
 		t.Errorf("e2fsck: %v\n%s", err, output)
@@ -241,19 +241,5 @@ func TestDisksOfLayersStackToTheFilesOfTheWhole(t *testing.T) {
 				t.Errorf("(-model +disks):\n%.3000s", diff)
 			}
 		})
-	}
-}
-
-func TestScratchDisksAreSoundAndTakeNoSpace(t *testing.T) {
-	for _, size := range []int64{MinScratchSize, 17<<20 + 1, 128 << 20, 129 << 20, 130 << 20, 1000 << 20, 8 << 30, 100 << 30, MaxScratchSize} {
-		disk := filepath.Join(t.TempDir(), "scratch.ext4")
-		if err := WriteScratch(disk, size); err != nil {
-			t.Fatalf("%d bytes: %v", size, err)
-		}
-		wantSound(t, disk)
-		var stat syscall.Stat_t
-		if err := syscall.Stat(disk, &stat); err != nil || stat.Size != size || stat.Blocks*512 > 48<<10+size>>22 {
-			t.Errorf("a disk of %d bytes has %d and takes %d: %v", size, stat.Size, stat.Blocks*512, err)
-		}
 	}
 }
