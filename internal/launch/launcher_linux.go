@@ -160,7 +160,6 @@ func (l *Launcher) First(ctx context.Context, output vm.Output) (*vm.VM, error) 
 			if l.snapshot, err = open(); err != nil {
 				return nil, err
 			}
-			l.template.Prefetch(l.snapshot.Dir)
 		}
 		guest, err := l.Restore(ctx, l.snapshot.Dir, agent.ReseedUnseeded, output)
 		if err == nil && l.spares == nil {

@@ -29,7 +29,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 		}
 		config.Start = func(cmd *exec.Cmd) error {
 			began = time.Now()
-			return v.start(cmd)
+			return v.startClone(cmd)
 		}
 		if v.machine, err = t.config.VMM.Spawn(config); err != nil {
 			return err
@@ -38,7 +38,7 @@ func (t *Template) RestoreBare(ctx context.Context, dir string) (v *VM, began ti
 		return nil
 	})
 	if err == nil {
-		err = v.loadMachine(ctx, v.namespace.Connect)
+		err = v.loadMachine(ctx, func(context.Context) error { return v.namespace.Connect() })
 	}
 	if err != nil {
 		return nil, began, err

@@ -5,6 +5,10 @@ package vm
 import (
 	"os"
 	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
@@ -37,17 +41,56 @@ func (v *VM) RecordWorkingSet() {
 	}
 }
 
-// Prefetch reads the working set of the warm snapshot in dir, if it has one, into the page cache. The guest would
-// otherwise wait for the disk at one page after another. Once is enough, since VMs then keep those pages in use.
-func (t *Template) Prefetch(dir string) {
+const (
+	// prefetchLasts is how long what was prefetched is taken to stay in the page cache.
+	prefetchLasts = time.Minute
+	// maxAwaited is the most that a guest waits for, if it is not known to need it.
+	maxAwaited = 512 << 20
+)
+
+// prefetches has what prefetch returned, by the memory file's device and inode, since templates and captures share files.
+var prefetches sync.Map
+
+// prefetch reads the memory of the snapshot or capture in dir into the page cache, and closes the channel once a guest may run.
+//
+// A guest would otherwise wait for the disk at one page after another. KVM also asks for write access to each
+// page that it has to wait for, so the guest would get a copy of its own of a page that it only reads.
+func (t *Template) prefetch(dir string) <-chan struct{} {
+	ready := make(chan struct{})
+	path := filepath.Join(dir, vmm.MemoryFile)
+	var stat unix.Stat_t
+	_ = unix.Lstat(path, &stat) // the restore meets any error again
+	key := [2]any{stat.Dev, stat.Ino}
+	if earlier, found := prefetches.LoadOrStore(key, ready); found {
+		return earlier.(chan struct{})
+	}
 	t.background.Go(func() {
-		pages, err := os.ReadFile(filepath.Join(dir, workingSetFile))
+		defer time.AfterFunc(prefetchLasts, func() { prefetches.Delete(key) })
+		release := sync.OnceFunc(func() { close(ready) })
+		defer release()
+		file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0) // a capture's comes from a VMM's folder
 		if err != nil {
 			return
 		}
-		if file, err := os.Open(filepath.Join(dir, vmm.MemoryFile)); err == nil {
-			defer file.Close()
-			memory.Prefetch(file, pages)
+		defer file.Close()
+		workingSet, _ := os.ReadFile(filepath.Join(dir, workingSetFile)) // not every snapshot has one
+		if t.config.VMM.Emulated() {
+			release()
+			memory.Prefetch(t.life, file, memory.ParseWorkingSet(workingSet))
+			return
+		}
+		if len(workingSet) > 0 {
+			memory.Prefetch(t.life, file, memory.ParseWorkingSet(workingSet))
+			release()
+		}
+		used := memory.Used(file)
+		if used.Size() > maxAwaited {
+			release()
+		}
+		// On a host that is short of memory, the rest would push out pages that are in use.
+		if used.Size() < memory.Available()/2 {
+			memory.Prefetch(t.life, file, used)
 		}
 	})
+	return ready
 }

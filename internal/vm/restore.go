@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync"
 
@@ -22,6 +23,7 @@ func (t *Template) Restore(ctx context.Context, dir string, scope agent.Scope, o
 	if err != nil {
 		return nil, err
 	}
+	t.prefetch(dir) // the disk works while the VMM starts
 	v := t.newVM(saved)
 	if err := v.spawn(dir, saved); err != nil {
 		return nil, err
@@ -52,6 +54,7 @@ func (v *VM) inherit(dir string, saved savedGuest) (vmm.Config, error) {
 	if err != nil {
 		return config, err
 	}
+	config.Start = v.startClone
 	return config, errors.Join(
 		// A hard link keeps the file for this VM's own clones, whatever becomes of dir.
 		os.Link(filepath.Join(dir, vmm.MemoryFile), v.path(vmm.MemoryFile)),
@@ -61,13 +64,31 @@ func (v *VM) inherit(dir string, saved savedGuest) (vmm.Config, error) {
 	)
 }
 
+// startClone starts the process of a VMM that will load a guest. Firecracker maps anonymous memory over what the
+// guest frees. A huge page there would make 2 MiB private for one write, and every fork would copy all of it.
+func (v *VM) startClone(cmd *exec.Cmd) error {
+	if v.template.config.VMM.Emulated() {
+		return v.start(cmd)
+	}
+	return memory.WithoutHugePages(func() error { return v.start(cmd) })
+}
+
 // load does the rest of a restore. It closes the VM if it fails.
 func (v *VM) load(ctx context.Context, dir string, saved savedGuest, scope agent.Scope, output Output) error {
 	v.mapped = sync.OnceValues(func() (memory.Mapped, error) { return memory.FindMapped(v.PID(), vmm.MemoryFile) })
 	if saved.Whole {
 		v.warmDir = dir
 	}
-	if err := v.loadMachine(ctx, func() error { return v.prepare(dir, saved) }); err != nil {
+	prefetched := v.template.prefetch(dir)
+	prepare := func(ctx context.Context) error {
+		select {
+		case <-prefetched:
+			return v.prepare(dir, saved)
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if err := v.loadMachine(ctx, prepare); err != nil {
 		return err
 	}
 	return v.try(ctx, func(ctx context.Context) error {
@@ -82,10 +103,10 @@ func (v *VM) load(ctx context.Context, dir string, saved savedGuest, scope agent
 }
 
 // loadMachine closes the VM if it fails, and only then has all that the VMM said.
-func (v *VM) loadMachine(ctx context.Context, prepare func() error) error {
+func (v *VM) loadMachine(ctx context.Context, prepare func(context.Context) error) error {
 	ctx, cancel := v.WhileAlive(ctx)
 	defer cancel()
-	err := v.machine.Load(ctx, prepare)
+	err := v.machine.Load(ctx, func() error { return prepare(ctx) })
 	if err == nil {
 		return nil
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/guest/agent"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/rootfs"
 	"github.com/openenvvm/openenvvm/internal/text/terminal"
@@ -89,7 +90,7 @@ func (t *Template) bootAs(ctx context.Context, boot agent.Boot, disks map[string
 		var began time.Time
 		config.Start = func(cmd *exec.Cmd) error {
 			began = time.Now()
-			return v.start(cmd)
+			return memory.WithHugePages(func() error { return v.start(cmd) })
 		}
 		config.Console = io.MultiWriter(config.Console, terminal.NewLines(func(line string) {
 			if _, age, found := strings.Cut(line, agent.ReadyLine); found && ready.Err() == nil {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -88,11 +87,29 @@ func TestThePagesThatWereTouchedAreThoseThatArePrefetched(t *testing.T) {
 	if isCached(touched) || isCached(untouched) {
 		t.Skip("this file system keeps its files in memory")
 	}
-	Prefetch(file, append(workingSet, "a damaged end of some length"...))
-	for deadline := time.Now().Add(time.Minute); !isCached(touched) && time.Now().Before(deadline); {
-		time.Sleep(time.Millisecond)
-	}
+	Prefetch(t.Context(), file, ParseWorkingSet(append(workingSet, "a damaged end of some length"...)))
 	if !isCached(touched) || isCached(untouched) {
 		t.Errorf("the page that was touched is cached: %v; and the one that was not: %v", isCached(touched), isCached(untouched))
+	}
+}
+
+func TestOnlyAFileWithHolesTellsWhatItsGuestUsed(t *testing.T) {
+	const data = 1 << 20
+	file, err := os.Create(filepath.Join(t.TempDir(), "memory"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	if _, err := file.Write(bytes.Repeat([]byte{1}, data)); err != nil {
+		t.Fatal(err)
+	}
+	if used := Used(file); used != nil {
+		t.Errorf("a file without holes gave %v", used)
+	}
+	if err := file.Truncate(8 * data); err != nil {
+		t.Fatal(err)
+	}
+	if got := Used(file).Size(); got != data {
+		t.Errorf("%d bytes were used, want %d", got, data)
 	}
 }

@@ -5,14 +5,12 @@ package memory
 import (
 	"encoding/binary"
 	"os"
-
-	"golang.org/x/sys/unix"
 )
 
 // readThrough is a gap that a disk reads sooner than it takes a second request.
 const readThrough = 32 << 10
 
-// WorkingSet returns the parts of the memory file that the process has touched, for Prefetch.
+// WorkingSet returns the parts of the memory file that the process has touched, for ParseWorkingSet.
 func (g Mapped) WorkingSet() ([]byte, error) {
 	pagemap, err := g.open("pagemap", os.O_RDONLY)
 	if err != nil {
@@ -40,22 +38,4 @@ func (g Mapped) WorkingSet() ([]byte, error) {
 func (e extent) canTake(next extent) bool {
 	gap := next.Offset - e.Offset - e.Size
 	return gap >= 0 && gap <= readThrough
-}
-
-// Prefetch has the kernel read a working set into its page cache. It does not wait for the disk.
-// A working set that is damaged only wastes some reading.
-func Prefetch(file *os.File, workingSet []byte) {
-	// Linux cuts a request down to the device's read-ahead, which is at least this.
-	const request = 128 << 10
-	info, err := file.Stat()
-	for e := (extent{}); err == nil; {
-		var read int
-		if read, err = binary.Decode(workingSet, binary.LittleEndian, &e); err != nil || e.Offset < 0 {
-			return
-		}
-		workingSet = workingSet[read:]
-		for at, end := e.Offset, min(e.Offset+e.Size, info.Size()); at < end; at += request {
-			err = unix.Fadvise(int(file.Fd()), at, min(request, end-at), unix.FADV_WILLNEED)
-		}
-	}
 }
