@@ -73,7 +73,7 @@ func run() error {
 	}
 	s := &server{
 		token: boot.Token, gateway: boot.Gateway, random: random, host: newHostLink(),
-		container: container, clock: clock{processes: container.processes}, command: &command{},
+		container: container, clock: clock{processes: container.processes}, command: &command{}, reporting: findReporting(),
 	}
 	if !boot.Blank {
 		if err := s.start(boot.Spec); err != nil {

@@ -25,13 +25,14 @@ import (
 
 // server is the agent: it answers the host.
 type server struct {
-	token   string
-	gateway netip.Addr
-	spec    agent.Spec
-	host    *hostLink
-	command *command
-	random  *randomness
-	clock   clock
+	token     string
+	gateway   netip.Addr
+	spec      agent.Spec
+	host      *hostLink
+	command   *command
+	random    *randomness
+	clock     clock
+	reporting reporting
 	// container is where the command and an operator's tasks run.
 	container *container
 }
@@ -111,9 +112,11 @@ func (s *server) answer(kind agent.Kind, payload []byte) ([]byte, error) {
 	case agent.KindUsage:
 		return agent.Encode(readUsage(s.container.processes())), nil
 	case agent.KindPrepare:
+		prefetchCode(s.container.processes())
+		// This may take a while, so it comes before any look at what the snapshot will hold.
+		s.reporting.finish()
 		warning := strings.TrimSpace(s.random.prepare() + "\n" + connectionWarning())
 		s.clock.findWatchdogs()
-		prefetchCode(s.container.processes())
 		// Otherwise every clone would collect this garbage and write these pages itself.
 		debug.FreeOSMemory()
 		unix.Sync()
