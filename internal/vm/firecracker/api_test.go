@@ -24,7 +24,7 @@ func fakeMachine(t *testing.T, handler http.HandlerFunc) (_ *machine, dials *int
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	dials = new(int)
-	m := &machine{api: newAPI(func(ctx context.Context) (net.Conn, error) {
+	m := &machine{engine: stub(t, "1.16.1"), api: newAPI(func(ctx context.Context) (net.Conn, error) {
 		*dials++
 		if _, limited := ctx.Deadline(); limited {
 			t.Error("the request has a time-out that its caller did not set")
@@ -70,6 +70,20 @@ func TestRequestsHoldOnlyWhatFirecrackerTakes(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" || *dials != 1 {
 		t.Errorf("over %d connections (-want +got):\n%s", *dials, diff)
+	}
+}
+
+func TestAFirecrackerThatKnowsNoFreePageReportingGetsNoBalloon(t *testing.T) {
+	m, _ := fakeMachine(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/balloon" {
+			w.WriteHeader(http.StatusBadRequest)
+			return
+		}
+		w.WriteHeader(http.StatusNoContent)
+	})
+	m.engine = stub(t, "1.13.2")
+	if err := m.boot(t.Context(), vmm.Config{}, nil); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -105,8 +105,10 @@ func (m *machine) boot(ctx context.Context, config vmm.Config, kernelArgs []stri
 			return err
 		}
 	}
-	if err := m.api.reportFreePages(ctx); err != nil {
-		return err
+	if m.engine.takesFreePages() {
+		if err := m.api.reportFreePages(ctx); err != nil {
+			return err
+		}
 	}
 	start := &models.InstanceActionInfo{ActionType: new(models.InstanceActionInfoActionTypeInstanceStart)}
 	_, err := m.api.CreateSyncAction(operations.NewCreateSyncActionParamsWithContext(ctx).WithInfo(start))

@@ -40,8 +40,11 @@ func TestEachHostGetsAVersionThatWorksThere(t *testing.T) {
 		needed  string
 	}{
 		{"1.6.0", x86, "1.14.4 or later"},
-		{"1.13.2", arm, "1.14.4 or later"},
-		{"1.13.2", lenient, "1.14.4 or later"},
+		{"1.12.1", arm, "1.14.4 or later"},
+		{"1.12.1", lenient, "1.14.4 or later"},
+		{"1.13.2", x86, "1.14.4 or later"},
+		{"1.13.2", arm, ""},
+		{"1.13.2", lenient, ""},
 		{"1.14.0", arm, ""},
 		{"1.14.0", lenient, ""},
 		{"1.14.3", x86, clockJumpsVariable + "=1); 1.14.4 or later"},

@@ -50,8 +50,8 @@ func (h host) unmetBy(found version) *requirement {
 	// From Linux 6.18 on, KVM gives guests the CPU's control-flow protection.
 	case h.hasCET && h.kernel.AtLeast(6, 18) && found.before(version{1, 16, 1}):
 		return &requirement{version{1, 16, 1}, `its snapshots leave out IA32_XSS, so on this host's kernel and CPU a restored guest would crash with "Bad FPU state"`}
-	case found.before(version{1, 14, 0}):
-		return &requirement{clockFix, "it cannot take back the memory that a guest frees"}
+	case found.before(version{1, 13, 0}):
+		return &requirement{clockFix, "it reads a clone's memory before that can be written, so it cannot fork"}
 	// Only x86 guests have kvm-clock.
 	case h.arch == "amd64" && found.before(clockFix) && !h.allowsClockJumps:
 		return &requirement{clockFix, "a restored guest's monotonic clock would jump by its snapshot's age (to resume its checkpoints even so, set " + clockJumpsVariable + "=1)"}
@@ -78,6 +78,12 @@ func (f *Firecracker) checkVersionOn(h host) error {
 			f.Path, found, unmet.reason, unmet.least, shell.Self("doctor", "--install"))
 	}
 	return nil
+}
+
+// takesFreePages reports a Firecracker that knows of free-page reporting. An older one refuses the field.
+func (f *Firecracker) takesFreePages() bool {
+	found, err := f.version()
+	return err == nil && !found.before(version{1, 14, 0})
 }
 
 // Version implements [vmm.VMM].
