@@ -3,6 +3,7 @@
 package test
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+var benchRelease = flag.String("release", releases[len(releases)-1], "the commit that BenchmarkAgainstRelease compares with")
 
 // episodesPerRun is how many episodes each run's figures are taken from.
 const episodesPerRun = 3
@@ -36,9 +39,9 @@ func startBuild(t testing.TB, name, program, pkg string) build {
 	return b
 }
 
-// BenchmarkAgainstRelease times this build and the first release in turn, on the same package.
+// BenchmarkAgainstRelease times this build and a release in turn, on the same package.
 func BenchmarkAgainstRelease(b *testing.B) {
-	release := madeOutside(b, func(dir string) { buildRelease(b, releases[0], dir+"/openenvvm") }) + "/openenvvm"
+	release := madeOutside(b, func(dir string) { buildRelease(b, *benchRelease, dir+"/openenvvm") }) + "/openenvvm"
 	pkg, action := measuredOrProbe()
 	builds := []build{startBuild(b, "old", release, pkg.path(b)), startBuild(b, "new", binary, pkg.path(b))}
 	rest := func() {
@@ -75,6 +78,8 @@ func BenchmarkAgainstRelease(b *testing.B) {
 				}
 				samples.add(p.row+"-cpu", (p.cpuTime()-before)/episodesPerRun)
 			}
+			rest()
+			each.timeForks(samples, action)
 			for row := range samples {
 				if run > 0 { // the first warms the caches
 					rows.add(row+"-"+each.name, time.Duration(samples.median(row)*float64(time.Second)))
@@ -83,21 +88,42 @@ func BenchmarkAgainstRelease(b *testing.B) {
 		}
 	}
 	var pairs [][2]string
-	for _, row := range []string{"call", "restore", "restore-cpu", "standby", "standby-cpu", "step"} {
+	for _, row := range []string{"call", "restore", "restore-cpu", "fork", "standby", "standby-cpu", "step"} {
 		pairs = append(pairs, [2]string{row + "-new", row + "-old"})
 	}
 	rows.report(b, pairs...)
+}
+
+// timeForks adds the times from asking for a fork until the child has answered a step.
+func (b build) timeForks(samples timings, action string) {
+	parent := b.onDemand.connect()
+	defer parent.CloseNow() //nolint:errcheck // the next rest waits for its session to end
+	parent.reset()
+	for range episodesPerRun {
+		b.onDemand.awaitIdleVMMs()
+		var child session
+		samples.time("fork", func() {
+			child = b.onDemand.fork(parent.id, "")[0]
+			connect(b.onDemand.t, child.URL+"/ws").step(action)
+		})
+		b.onDemand.delete(child.ID)
+	}
+}
+
+func (p poolProcess) awaitIdleVMMs() {
+	p.t.Helper()
+	eventually(p.t, "the VMMs to rest", func() bool {
+		before := p.vmmTime()
+		time.Sleep(50 * time.Millisecond * time.Duration(*slowdown))
+		return (p.vmmTime() - before).Abs() < 10*time.Millisecond*time.Duration(*slowdown)
+	})
 }
 
 // rest is settle for a benchmark. It asks the pool only once its VMMs are idle, since answering costs CPU time too.
 func (p poolProcess) rest(size int) {
 	p.t.Helper()
 	for settled := false; !settled; {
-		eventually(p.t, "the VMMs to rest", func() bool {
-			before := p.vmmTime()
-			time.Sleep(50 * time.Millisecond * time.Duration(*slowdown))
-			return (p.vmmTime() - before).Abs() < 10*time.Millisecond*time.Duration(*slowdown)
-		})
+		p.awaitIdleVMMs()
 		s := p.status()
 		settled = s.Sessions == 0 && s.Standby == size && s.VMs == size
 	}
