@@ -3,6 +3,7 @@
 package test
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,6 +80,20 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			}
 			eventually(t, "the sessions to end", func() bool { return p.status().Sessions == 0 })
 		})
+	}
+}
+
+// With -source and -action, this plays any environment.
+func TestRunServesTheStockClientFromAJail(t *testing.T) {
+	t.Parallel()
+	needFirecracker(t)
+	env, action := measuredOrProbe()
+	p := vmCommand(t, "run", env.path(t), "--egress", "none").start()
+	played := python(t, "testdata/one_episode.py", p.url(), action)
+	t.Logf("%s%s", p.output(), played)
+	wantPhrases(t, played, "steps: 3")
+	if vmms := p.children(); len(vmms) != 1 || isThere(fmt.Sprintf("/proc/%d/root/etc", vmms[0])) || !isThere(fmt.Sprintf("/proc/%d/root/dev/kvm", vmms[0])) {
+		t.Errorf("the VMMs %v are not one Firecracker in a jail", vmms)
 	}
 }
 
