@@ -119,7 +119,12 @@ func TestALostPeerFailsExactlyTheRequestsThatItOwed(t *testing.T) {
 	for _, m := range b.source.Running() {
 		b.source.Crash(m.PID())
 	}
-	wantPhrases(t, a.want(502, "POST", at(byURL, "/step"), "{}"), "session_lost", "has gone")
+	// A step may first meet a connection that was kept alive, whose end does not show that the peer has gone.
+	eventually(t, "the session's adoption", func() bool {
+		refusal := a.want(502, "POST", at(byURL, "/step"), "{}")
+		wantPhrases(t, refusal, "session_lost")
+		return strings.Contains(refusal, "has gone")
+	})
 	if state := a.describe(byURL).State; state != "failed" || far.reset().Resets != 1 || a.post(at(byURL, "/reset"), action{}).Resets != 1 {
 		t.Errorf("the adopted session was %s, or a reset did not repair the lost ones", state)
 	}
