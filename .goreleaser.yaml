@@ -16,7 +16,7 @@ archives:
   - formats: [tar.gz]
     format_overrides:
       - {goos: windows, formats: [zip]}
-    files: [LICENSE, README.md, COMPATIBILITY.md, docs/*]
+    files: [LICENSE, README.md, CHANGELOG.md, COMPATIBILITY.md, docs/*]
 
 nfpms:
   - formats: [deb]
@@ -34,4 +34,5 @@ nfpms:
       - {src: bin/manual/fish, dst: /usr/share/fish/vendor_completions.d/openenvvm.fish}
       - {src: deploy/systemd/openenvvm-pool@.service, dst: /usr/lib/systemd/system/openenvvm-pool@.service}
       - {src: LICENSE, dst: /usr/share/doc/openenvvm/copyright}
+      - {src: CHANGELOG.md, dst: /usr/share/doc/openenvvm/CHANGELOG.md}
       - {src: docs/*.md, dst: /usr/share/doc/openenvvm/}
