@@ -43,10 +43,12 @@ func within(t testing.TB, limit time.Duration, what string, holds func() bool) {
 	if t.Failed() {
 		limit = patience() / 10 // what is awaited may well never come, and the verdict is in
 	}
-	for deadline := time.Now().Add(limit); !holds(); time.Sleep(10 * time.Millisecond * time.Duration(*slowdown)) {
+	for deadline, looked := time.Now().Add(limit), time.Now(); !holds(); looked = time.Now() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
+		// An emulated host has one CPU, most of which must go to what is awaited.
+		time.Sleep(10*time.Millisecond*time.Duration(*slowdown) + min(time.Since(looked), 500*time.Millisecond)*time.Duration(*slowdown-1))
 	}
 }
 

@@ -85,5 +85,5 @@ def wait_for(find):
     deadline = time.monotonic() + PATIENCE_S
     while not (found := find()):
         assert time.monotonic() < deadline
-        time.sleep(0.1)
+        time.sleep(0.1 * SLOWDOWN**2)  # an emulated host has one CPU, and each look takes from it
     return found
