@@ -97,7 +97,7 @@ func BenchmarkAgainstRelease(b *testing.B) {
 // timeForks adds the times from asking for a fork until the child has answered a step.
 func (b build) timeForks(samples timings, action string) {
 	parent := b.onDemand.connect()
-	defer parent.CloseNow() //nolint:errcheck // the next rest waits for its session to end
+	defer parent.CloseNow()
 	parent.reset()
 	for range episodesPerRun {
 		b.onDemand.awaitIdleVMMs()

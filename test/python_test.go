@@ -68,12 +68,14 @@ func TestExamplesPlayWithTheStockClient(t *testing.T) {
 			wantPhrases(t, python(t, "../envs/play.py", url), phrases...)
 			p := startPool(t, env, "--egress", "none")
 			wantPhrases(t, python(t, "../envs/play.py", p.base), phrases...)
-			switch env {
-			case echoEnv:
+			switch {
+			case *prepared && env != codingEnv:
+				// The scripts below run up to nine Pythons at once, which an emulated host cannot do within the stock client's minute.
+			case env == echoEnv:
 				wantPhrases(t, python(t, "testdata/tool_clients.py", p.base), "each heard only itself", "a fork carried on")
-			case codingEnv:
+			case env == codingEnv:
 				wantPhrases(t, python(t, "testdata/code_forks.py", p.base), "each inherited both")
-			case boardEnv:
+			case env == boardEnv:
 				wantPhrases(t, python(t, "../python/examples/group_rollouts.py", p.base), "shared state", "advantage")
 				wantPhrases(t, python(t, "../python/examples/trl_board.py", "--check", p.base), "batch 1: rewards")
 				wantPhrases(t, python(t, "testdata/board_rewards.py", p.base), "quitting scores less than losing")

@@ -10,7 +10,7 @@ from openenvvm import Pool
 url, courses = sys.argv[1], set()
 for _ in range(5):
     while Pool(url).status()["standby"] == 0:
-        time.sleep(0.1)
+        time.sleep(0.5)
     with GenericEnvClient(base_url=url).sync() as env:
         result = env.reset(seed=7)
         boards = []
