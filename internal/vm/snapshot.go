@@ -11,6 +11,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/openenvvm/openenvvm/internal/host/sparse"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
@@ -58,11 +60,20 @@ func (v *VM) Save(ctx context.Context, dir string) error {
 			return err
 		}
 	}
-	// Firecracker writes every byte of the memory, of which most has never been used.
-	if err := sparse.Punch(filepath.Join(dir, vmm.MemoryFile)); err != nil {
+	if err := punchMemory(filepath.Join(dir, vmm.MemoryFile)); err != nil {
 		return fmt.Errorf("making holes of the zeros in the snapshot: %w", err)
 	}
 	return savedGuest{versions: v.versions, Whole: true, Token: v.token, Server: v.server, Warnings: append(v.warnings, warning)}.write(dir)
+}
+
+// punchMemory makes holes of the memory that a guest has not used, since Firecracker writes every byte. On tmpfs
+// even reading a hole takes room, so there a cache that filled up would take running guests' memory from them.
+func punchMemory(path string) error {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(path, &disk); err != nil || disk.Type == unix.TMPFS_MAGIC {
+		return err
+	}
+	return sparse.Punch(path)
 }
 
 func readGuest(dir string) (saved savedGuest, err error) {
