@@ -26,7 +26,7 @@ type editedProbe struct {
 }
 
 func newEditedProbe(t *testing.T, name string) editedProbe {
-	needImage(t, probe.path(t)) // which fetches the kernel, and waits for an emulated host's engine to start
+	needEngine(t)
 	source, err := probeSource()
 	check(t, err)
 	e := editedProbe{t, filepath.Join(t.TempDir(), name), read(t, source, "Dockerfile")}

@@ -113,7 +113,7 @@ func TestConvertFollowsTheDockerfileAndItsContext(t *testing.T) {
 
 func TestConvertKeepsTheSnapshotValid(t *testing.T) {
 	t.Parallel()
-	needDocker(t)
+	needEngine(t)
 	vmCommand(t, "run", probe.path(t)).start().url()
 	source, _ := probeSource()
 	again := filepath.Join(t.TempDir(), "again.microvm")

@@ -43,6 +43,12 @@ func needImage(t *testing.T, pkg string) string {
 	return imageOf(t, pkg)
 }
 
+// needEngine is needVMM for a test that also converts an image that is FROM scratch.
+func needEngine(t *testing.T) {
+	t.Helper()
+	needImage(t, probe.path(t)) // which fetches the kernel, and waits for an emulated host's engine to start
+}
+
 // tagged names an image until the test ends.
 func tagged(t *testing.T, image string) string {
 	tag := "openenvvm-test/" + strings.ToLower(rand.Text())

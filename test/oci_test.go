@@ -56,6 +56,7 @@ func wantSamePackage(t *testing.T, a, b string) {
 
 func TestPackagesGoThroughARegistry(t *testing.T) {
 	t.Parallel()
+	needEngine(t)
 	f := &flaky{}
 	host, dockerConfig := privateRegistry(t, func(registry http.Handler) http.Handler { f.registry = registry; return f })
 	o, pkg, ref, dir := newOperator(t), probe.path(t), host+"/envs/probe:1", t.TempDir()

@@ -26,7 +26,6 @@ const copyAll = "FROM scratch\nCOPY . /\nCMD [\"/app\"]\n"
 // converted returns a new package and what convert printed.
 func converted(t *testing.T, source string, env []string, flags ...string) (pkg, output string) {
 	t.Helper()
-	needDocker(t)
 	pkg = filepath.Join(t.TempDir(), "out.microvm")
 	return pkg, openenvvm(t, convertArgs(source, pkg, flags...)...).withEnv(env...).succeeds().output()
 }
@@ -165,6 +164,7 @@ func arm64Kernel(t *testing.T) string {
 func TestConvertForAnotherCPU(t *testing.T) {
 	t.Parallel()
 	needAMD64(t)
+	needEngine(t)
 	pkg, _ := converted(t, scratchEnv(t), nil, "--platform", "linux/arm64", "--kernel", arm64Kernel(t))
 	vmCommand(t, "run", pkg).fails("is for arm64 CPUs", "--platform linux/amd64")
 }
