@@ -113,12 +113,13 @@ func TestConvertFollowsTheDockerfileAndItsContext(t *testing.T) {
 
 func TestConvertKeepsTheSnapshotValid(t *testing.T) {
 	t.Parallel()
-	needEngine(t)
-	vmCommand(t, "run", probe.path(t)).start().url()
-	source, _ := probeSource()
-	again := filepath.Join(t.TempDir(), "again.microvm")
-	openenvvm(t, convertArgs(source, again, "--memory", "192")...).succeeds()
-	p := vmCommand(t, "run", again).start()
+	first := probe.path(t)
+	made := madeOutside(t, func(dir string) {
+		source, _ := probeSource()
+		openenvvm(t, convertArgs(source, dir+"/again.microvm", "--memory", "192")...).succeeds()
+	})
+	vmCommand(t, "run", first).start().url()
+	p := vmCommand(t, "run", made+"/again.microvm").start()
 	p.url()
 	if strings.Contains(p.output(), booting) {
 		t.Error("an unchanged environment needed a new snapshot")
