@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -111,6 +112,8 @@ func TestPoolEndsTheLargestEpisodeWhenMemoryRunsShort(t *testing.T) {
 	defer wantStatus(t, http.StatusNoContent, http.MethodDelete, p.base+"/_vm/checkpoints/"+saved.ID, "")
 	eventually(t, "the standby", func() bool { return p.status().Standby == 1 })
 	group.leave(170)
+	// With plenty of memory the pool looks only once a second. The guests could use all that is left before its next look.
+	time.Sleep(2 * time.Second)
 
 	// There are slots for these, but each would copy the 72 MiB.
 	wantPhrases(t, wantStatus(t, http.StatusServiceUnavailable, http.MethodPost, p.base+"/_vm/sessions/"+large.id+"/fork", `{"count":2}`), "MiB of memory")
