@@ -379,7 +379,6 @@ func TestADrainWaitsForPausedEpisodesOnlyIfTheyHaveSockets(t *testing.T) {
 	simulatePausing(t, func(t *testing.T, r *rig) {
 		r.start()
 		s := r.connect("/ws")
-		s.step(action{}) // the handshake comes before the pool knows the session
 		r.pause(s.id)
 		r.pause(r.create())
 		drained := make(chan struct{})

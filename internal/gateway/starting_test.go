@@ -119,3 +119,22 @@ func TestAPanicEndsOnlyItsOwnEpisode(t *testing.T) {
 		})
 	}
 }
+
+func TestASocketsIDWorksAsSoonAsItIsGiven(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.config.Max = 1
+		r.start()
+		holder, queued, deleted := r.create(), r.connect("/ws"), r.connect("/ws")
+		wantPhrases(t, r.want(200, "GET", ofSession(queued.id, ""), ""), `"state":"starting"`)
+		r.want(204, "DELETE", ofSession(deleted.id, ""), "")
+		deleted.wantError("SESSION_ERROR", "ended")
+		r.want(404, "GET", ofSession(deleted.id, ""), "")
+
+		saved := r.begin("POST", ofSession(queued.id, "/checkpoints"), "")
+		time.Sleep(time.Second)
+		r.want(204, "DELETE", ofSession(holder, ""), "")
+		if got := <-saved; got.status != 201 {
+			t.Errorf("a call that waited for the session's slot got %v", got)
+		}
+	})
+}

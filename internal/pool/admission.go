@@ -24,6 +24,8 @@ type admission struct {
 	issued, served uint64
 	// preparing has the sessions that are waiting for their images, by ID.
 	preparing map[string]*preparation
+	// ofSockets has the sessions of sockets, by ID. A client learns the ID in the handshake, before the session has a slot.
+	ofSockets map[string]*session.Session
 	// countAtPeers is nil outside a cluster. unconfirmed has the sessions whose slots still depend on its answer.
 	countAtPeers func(ctx context.Context, owner string) int
 	unconfirmed  map[*session.Session]bool
@@ -275,6 +277,7 @@ func (t *variant) Release(s *session.Session) {
 	defer t.mu.Unlock()
 	delete(t.users, s)
 	delete(t.preparing, s.ID)
+	delete(t.ofSockets, s.ID)
 	delete(t.unconfirmed, s)
 	if t.freeSlot(s) || t.asleep[s.ID] == s {
 		delete(t.asleep, s.ID)

@@ -105,6 +105,7 @@ func New(catalogue machine.Catalogue, config Config) (*Pool, error) {
 	}
 	p.graded, p.running = map[*session.Session]*session.Session{}, map[*session.Session]bool{}
 	p.accounts, p.preparing, p.unconfirmed = map[string]*account{}, map[string]*preparation{}, map[*session.Session]bool{}
+	p.ofSockets = map[string]*session.Session{}
 	if err := p.openPaused(); err != nil {
 		return nil, err
 	}

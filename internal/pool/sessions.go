@@ -19,7 +19,12 @@ import (
 
 // NewSession returns a session that has an id, but no slot or VM until it is started. The caller closes it.
 func (p *Pool) NewSession(who tokens.Caller, kind session.Kind, request launch.Request) (s *session.Session, err error) {
-	err = p.withVariant(who, request, func(t *variant) { s = t.newSession(who.Name, kind, t.newID(who.Name, request.IsPlain())) })
+	err = p.withVariant(who, request, func(t *variant) {
+		s = t.newSession(who.Name, kind, t.newID(who.Name, request.IsPlain()))
+		if kind == session.BySocket {
+			t.ofSockets[s.ID] = s
+		}
+	})
 	if err != nil || request.Egress == s.Info().Request.Egress {
 		return s, err
 	}
@@ -122,7 +127,7 @@ func (p *Pool) Adopt(ctx context.Context, who tokens.Caller, id string) (*sessio
 func (p *Pool) Find(who tokens.Caller, id string) *session.Session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	s := cmp.Or(p.sessions[id], p.asleep[id])
+	s := cmp.Or(p.sessions[id], p.asleep[id], p.ofSockets[id])
 	if waiting := p.preparing[id]; waiting != nil {
 		s = waiting.session
 	}
