@@ -2,12 +2,12 @@ package harbor
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"reflect"
 	"slices"
@@ -201,12 +201,6 @@ func shellOf(service string) string {
 // copyArtifact copies an artifact to the grader, and replaces a folder's content there.
 // If the agent has no such path, the grader's stays as it is.
 func (s *shell) copyArtifact(ctx context.Context, artifact task.Artifact, grader *shell) error {
-	packed, err := os.CreateTemp("", "openenvvm-artifact-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(packed.Name())
-	defer packed.Close()
 	var args []string
 	for _, pattern := range artifact.Exclude {
 		args = append(args, "--exclude="+pattern)
@@ -218,12 +212,18 @@ func (s *shell) copyArtifact(ctx context.Context, artifact task.Artifact, grader
 	if err := inService(`cd / && [ -e "$1" ]`, nil, name); isExit(err) {
 		return nil
 	}
-	// Status 1 only says that a file changed meanwhile.
-	if err := inService(`tar -cf - -C / "$@" || [ $? = 1 ]`, packed, append(args, name)...); err != nil {
-		return err
+	// The files go straight to the grader, whose disk bounds them, so that a guest cannot fill the host's.
+	packed, feed := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		defer feed.Close()
+		// Status 1 only says that a file changed meanwhile.
+		sent <- inService(`tar -cf - -C / "$@" || [ $? = 1 ]`, feed, append(args, name)...)
+	}()
+	err := grader.asRoot(ctx, `cd / && { [ ! -d "$1" ] || find "$1" -mindepth 1 -delete; } && tar -xof -`, packed, nil, name)
+	if err == nil {
+		_, err = io.Copy(io.Discard, packed) // tar may leave an archive's padding unread
 	}
-	if _, err := packed.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	return grader.asRoot(ctx, `cd / && { [ ! -d "$1" ] || find "$1" -mindepth 1 -delete; } && tar -xof -`, packed, nil, name)
+	packed.CloseWithError(err)
+	return cmp.Or(<-sent, err)
 }
