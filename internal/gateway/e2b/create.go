@@ -68,7 +68,11 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request) (any, error) {
 	}
 	who := gateway.CallerOf(r)
 	if n.IdempotencyKey != "" {
-		defer s.takeTurn(who.Name + ":" + n.IdempotencyKey)()
+		done, err := s.takeTurn(r.Context(), who.Name+":"+n.IdempotencyKey)
+		if err != nil {
+			return nil, err
+		}
+		defer done()
 		if found, err := s.search(r, url.Values{"idempotencyKey": {n.IdempotencyKey}}); err != nil {
 			return nil, err
 		} else if len(found) > 0 {
@@ -103,13 +107,17 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request) (any, error) {
 }
 
 // takeTurn waits until no other request with this idempotency key is under way.
-func (s *Server) takeTurn(key string) (done func()) {
+func (s *Server) takeTurn(ctx context.Context, key string) (done func(), err error) {
 	for own := make(chan struct{}); ; {
 		other, isTaken := s.creating.LoadOrStore(key, own)
 		if !isTaken {
-			return func() { s.creating.Delete(key); close(own) }
+			return func() { s.creating.Delete(key); close(own) }, nil
 		}
-		<-other.(chan struct{})
+		select {
+		case <-other.(chan struct{}):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
 	}
 }
 
