@@ -131,7 +131,7 @@ func (g *Gateway) putFile(w http.ResponseWriter, r *http.Request, s *session.Ses
 		return nil, err
 	}
 	body := newTransfer(w, r, g.config.StallTimeout)
-	_, err = s.RunTask(r.Context(), task, session.Awaited, agent.Streams{Feed: agent.From(clientBody{body})})
+	_, err = s.RunTask(r.Context(), task, session.Awaited, agent.Streams{Feed: agent.From(ClientBody{body})})
 	if errors.As(err, new(*agent.Refusal)) {
 		// Drain the body, or a client that is still sending would see a broken connection instead of the error.
 		_, _ = io.CopyN(io.Discard, body, MaxBody)
@@ -139,10 +139,10 @@ func (g *Gateway) putFile(w http.ResponseWriter, r *http.Request, s *session.Ses
 	return nil, fileError(err)
 }
 
-// clientBody turns a read error into a 400, since the client broke off its body.
-type clientBody struct{ io.Reader }
+// ClientBody turns a read error into a 400, since the client broke off its body.
+type ClientBody struct{ io.Reader }
 
-func (b clientBody) Read(buffer []byte) (int, error) {
+func (b ClientBody) Read(buffer []byte) (int, error) {
 	length, err := b.Reader.Read(buffer)
 	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF means a truncated form
 		err = badRequest("the body broke off: %v", err)

@@ -191,7 +191,7 @@ func (o *gradeOrder) upload(ctx context.Context, grading *grade.Grading) error {
 			return badRequest("the form has no part for the upload %.100q: %v", file.Path, err)
 		}
 		file.Folder = isFolderType(part.Header.Get("Content-Type"))
-		if err := grading.Upload(ctx, file, clientBody{part}); err != nil {
+		if err := grading.Upload(ctx, file, ClientBody{part}); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // beforeRead checks that a process exists, and calls BackUpTimeout for it until stop is called. It asks the guest for the time
 // left, since the host does not know that for a process inherited through a fork or a checkpoint.
 func beforeRead(r *http.Request, s *session.Session) (stop func(), err error) {
-	process, err := only(ask(r, s, agent.Call{Verb: agent.VerbDescribe}))
+	process, err := agent.Only(ask(r, s, agent.Call{Verb: agent.VerbDescribe}))
 	if process.TimeLeft > 0 {
 		return s.BackUpTimeout(process.TimeLeft), nil
 	}

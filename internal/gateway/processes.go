@@ -65,17 +65,6 @@ func (d *descriptions) streams() agent.Streams {
 	}}
 }
 
-// only returns the one description that a call should have given, or else the call's error.
-func only(d descriptions, err error) (agent.Description, error) {
-	if err == nil && len(d) != 1 {
-		err = fmt.Errorf("the guest's agent described %d processes in place of one", len(d))
-	}
-	if err != nil {
-		return agent.Description{}, err
-	}
-	return d[0], nil
-}
-
 func (g *Gateway) startProcess(w http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
 	var request struct {
 		commandRequest
@@ -99,7 +88,7 @@ func (g *Gateway) startProcess(w http.ResponseWriter, r *http.Request, s *sessio
 	}
 	var started descriptions
 	_, err = s.RunTask(r.Context(), task, session.Awaited, started.streams())
-	process, err := only(started, err)
+	process, err := agent.Only(started, err)
 	return process.ProcessState, err
 }
 
@@ -113,7 +102,7 @@ func listProcesses(_ http.ResponseWriter, r *http.Request, s *session.Session) (
 }
 
 func getProcess(_ http.ResponseWriter, r *http.Request, s *session.Session) (any, error) {
-	process, err := only(ask(r, s, agent.Call{Verb: agent.VerbDescribe}))
+	process, err := agent.Only(ask(r, s, agent.Call{Verb: agent.VerbDescribe}))
 	return process.ProcessState, err
 }
 

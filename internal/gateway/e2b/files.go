@@ -77,7 +77,7 @@ func upload(w http.ResponseWriter, r *http.Request) {
 				return badRequest("the upload has more than %d files; send them in several", maxParts)
 			}
 			task := c.pathTask(agent.PathOp{Verb: agent.PathWrite, Path: name, Attributes: metadata})
-			entry, err := only(collect[agent.Entry](r.Context(), c.sandbox, task, agent.Streams{Feed: agent.From(clientBody{content})}))
+			entry, err := agent.Only(collect[agent.Entry](r.Context(), c.sandbox, task, agent.Streams{Feed: agent.From(gateway.ClientBody{Reader: content})}))
 			files = append(files, written{path.Base(name), "file", fmt.Sprintf("%.*s", maxPath, entry.Path), metadata})
 			return err
 		})
@@ -137,15 +137,4 @@ func eachUpload(r *http.Request, write func(name string, content io.Reader) erro
 		err = write(cmp.Or(name, disposition["filename"]), part)
 	}
 	return err
-}
-
-// clientBody turns a read error into a 400, since the client broke off its body.
-type clientBody struct{ io.Reader }
-
-func (b clientBody) Read(buffer []byte) (int, error) {
-	length, err := b.Reader.Read(buffer)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = badRequest("the upload broke off: %v", err)
-	}
-	return length, err
 }

@@ -95,7 +95,7 @@ func (c *caller) entry(ctx context.Context, op agent.PathOp) (entryResponse, err
 	if err := checkPath(op.Path); err != nil {
 		return entryResponse{}, err
 	}
-	entry, err := only(c.entries(ctx, op))
+	entry, err := agent.Only(c.entries(ctx, op))
 	return entryResponse{infoOf(entry)}, err
 }
 
@@ -196,7 +196,7 @@ type watcherID struct {
 }
 
 func (c *caller) createWatcher(ctx context.Context, request *watchRequest) (watcherID, error) {
-	first, err := only(ask[agent.Change](ctx, c.sandbox, c.pathTask(request.op(false))))
+	first, err := agent.Only(ask[agent.Change](ctx, c.sandbox, c.pathTask(request.op(false))))
 	return watcherID{first.Watcher}, err
 }
 

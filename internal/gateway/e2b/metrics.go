@@ -40,7 +40,7 @@ type metrics struct {
 }
 
 func (b *sandbox) load(ctx context.Context) (agent.Load, error) {
-	return only(ask[agent.Load](ctx, b, agent.Task{User: "0", Path: &agent.PathOp{Verb: agent.PathLoad, Path: "/"}}))
+	return agent.Only(ask[agent.Load](ctx, b, agent.Task{User: "0", Path: &agent.PathOp{Verb: agent.PathLoad, Path: "/"}}))
 }
 
 // takeSample adds a sample. The caller holds the metrics' lock.

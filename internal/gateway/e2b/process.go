@@ -149,7 +149,7 @@ func (c *caller) noteDelivered(pid int, offsets [2]int64) {
 }
 
 func (c *caller) describe(ctx context.Context, s selection) (agent.Description, error) {
-	return only(ask[agent.Description](ctx, c.sandbox, s.task(agent.Call{Verb: agent.VerbDescribe})))
+	return agent.Only(ask[agent.Description](ctx, c.sandbox, s.task(agent.Call{Verb: agent.VerbDescribe})))
 }
 
 // checkRunning returns a 404 for a process that has ended, as E2B does.

@@ -258,14 +258,3 @@ func collect[T any](ctx context.Context, b *sandbox, task agent.Task, streams ag
 	_, err = b.run(ctx, task, session.Awaited, streams)
 	return replies, err
 }
-
-// only returns the one reply that a task should have given, or else the task's error.
-func only[T any](replies []T, err error) (reply T, _ error) {
-	if err == nil && len(replies) != 1 {
-		err = errors.New("the guest's agent did not send one reply")
-	}
-	if err != nil {
-		return reply, err
-	}
-	return replies[0], nil
-}

@@ -50,6 +50,16 @@ func Decoded[T any](use func(T) error) func([]byte) error {
 	}
 }
 
+// Only returns the one reply that a task should have given, or else the task's error.
+func Only[T any](replies []T, err error) (reply T, _ error) {
+	if err != nil {
+		return reply, err
+	} else if len(replies) != 1 {
+		return reply, fmt.Errorf("the guest's agent sent %d replies in place of one", len(replies))
+	}
+	return replies[0], nil
+}
+
 // Input writes to a task's input. It is safe for concurrent use.
 type Input struct{ out *Sender }
 
