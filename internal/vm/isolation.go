@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/openenvvm/openenvvm/internal/host/cgroup"
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/network"
 	"github.com/openenvvm/openenvvm/internal/text/shell"
 )
@@ -45,7 +46,7 @@ func (f *Factory) newIsolation(toSave bool) (*isolation, error) {
 	if toSave {
 		limits.MemoryBytes += int64(machine.MemoryMiB) << 20 // for the file that the memory is written to
 	}
-	if isInMemory(f.work.Path) {
+	if memory.IsOnTmpfs(f.work.Path) {
 		limits.MemoryBytes += f.config.DiskSize // Linux charges a file on tmpfs to its writer, and cannot reclaim it
 	}
 	i := &isolation{namespace: namespace}

@@ -120,7 +120,7 @@ func (f *Factory) merge(ctx context.Context, dir string, saving int64, charge Ch
 	if err != nil {
 		return nil, err
 	}
-	m, inMemory := &mergedFile{bytes: parts.Size()}, isInMemory(dir)
+	m, inMemory := &mergedFile{bytes: parts.Size()}, memory.IsOnTmpfs(dir)
 	if inMemory {
 		m.bytes = whole.Size
 	}

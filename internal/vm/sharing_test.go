@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/vm/vmm"
 )
@@ -32,7 +33,7 @@ func (r *sharingRig) check(err error) {
 
 func newSharingRig(t *testing.T) *sharingRig {
 	r := &sharingRig{t: t, dir: t.TempDir(), room: 1000}
-	if isInMemory(r.dir) {
+	if memory.IsOnTmpfs(r.dir) {
 		t.Skip("on tmpfs a merged file takes the guest's whole size")
 	}
 	t.Setenv(cache.Variable, t.TempDir())

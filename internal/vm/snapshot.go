@@ -92,19 +92,13 @@ func openMemory(dir string) (*os.File, error) {
 	return os.OpenFile(filepath.Join(dir, vmm.MemoryFile), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 }
 
-// punchMemory turns zero pages into holes, since Firecracker writes every byte of memory.
+// punchMemory turns zero pages into holes, since Firecracker writes every byte of memory. A file on tmpfs
+// gets no holes: reading one allocates space there, so a full cache would crash running guests.
 func punchMemory(path string) error {
-	if isInMemory(path) {
+	if memory.IsOnTmpfs(path) {
 		return nil
 	}
 	return sparse.Punch(path)
-}
-
-// isInMemory reports whether path is on tmpfs. Memory files get no holes there: reading a
-// hole allocates space, so a full cache would crash running guests.
-func isInMemory(path string) bool {
-	var disk unix.Statfs_t
-	return unix.Statfs(path, &disk) == nil && disk.Type == unix.TMPFS_MAGIC
 }
 
 func readGuest(dir string) (saved savedGuest, err error) {

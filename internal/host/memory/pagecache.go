@@ -94,3 +94,9 @@ func uncached(file *os.File, parts Parts) (missing Parts) {
 	}
 	return missing
 }
+
+// IsOnTmpfs reports whether a path's file system keeps its files in memory.
+func IsOnTmpfs(path string) bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(path, &disk) == nil && disk.Type == unix.TMPFS_MAGIC
+}

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/docker/go-units"
-	"golang.org/x/sys/unix"
 
+	"github.com/openenvvm/openenvvm/internal/host/memory"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
@@ -79,8 +79,7 @@ func Open(config Config) (*Store, error) {
 			return nil, errors.Join(err, work.Remove())
 		}
 	}
-	var disk unix.Statfs_t
-	s.InMemory = unix.Statfs(root, &disk) == nil && disk.Type == unix.TMPFS_MAGIC
+	s.InMemory = memory.IsOnTmpfs(root)
 	return s, nil
 }
 
