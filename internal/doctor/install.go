@@ -19,6 +19,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 )
 
@@ -77,6 +78,9 @@ func Install(ctx context.Context, release, dir string) error {
 		if err := extract(packed, name+suffix, filepath.Join(work.Path, name)); err != nil {
 			return fmt.Errorf("taking %s from the release: %w", name, err)
 		}
+	}
+	if err := flush.Files(work.Path); err != nil {
+		return err
 	}
 	for _, name := range programs {
 		if err := os.Rename(filepath.Join(work.Path, name), filepath.Join(dir, name)); err != nil {

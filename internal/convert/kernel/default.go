@@ -14,6 +14,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/convert/oci"
 	"github.com/openenvvm/openenvvm/internal/docker"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/kernels"
 )
@@ -50,6 +51,9 @@ func Default(ctx context.Context, arch string, build docker.Build, progress func
 		if buildErr := obtainInBuild(ctx, arch, build, draft); buildErr != nil {
 			return "", explain(ctx, err, buildErr)
 		}
+	}
+	if err := flush.Files(draft); err != nil {
+		return "", err
 	}
 	return dir, os.Rename(draft, dir)
 }

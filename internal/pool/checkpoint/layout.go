@@ -18,6 +18,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/tokens"
 	"github.com/openenvvm/openenvvm/internal/store/cache"
 	"github.com/openenvvm/openenvvm/internal/store/diskuse"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/store/workdir"
 	"github.com/openenvvm/openenvvm/internal/vm"
@@ -115,7 +116,7 @@ func KeepPackage(ctx context.Context, dir, drafts string, version Version, sibli
 		others[i] = filepath.Join(others[i], packageFolder)
 	}
 	draft := filepath.Join(work.Path, packageFolder)
-	if err := cmp.Or(os.Mkdir(draft, 0o700), version.KeepIn(ctx, draft, others), snapshot.Flush(draft)); err != nil {
+	if err := cmp.Or(os.Mkdir(draft, 0o700), version.KeepIn(ctx, draft, others), flush.Files(draft)); err != nil {
 		return fmt.Errorf("keeping the package's files: %w", err)
 	}
 	return os.Rename(draft, filepath.Join(dir, packageFolder))

@@ -19,7 +19,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/bundle"
 	"github.com/openenvvm/openenvvm/internal/pool/tokens"
 	"github.com/openenvvm/openenvvm/internal/store/diskuse"
-	"github.com/openenvvm/openenvvm/internal/store/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 )
 
 // atOnce limits how many layers are written at a time. Each needs a VM, and a directory tree in memory.
@@ -109,7 +109,7 @@ func (d *Draft) Publish(ctx context.Context, base *bundle.Version, export Export
 	}
 	meta.PythonLibs = slices.Compact(slices.Sorted(slices.Values(slices.Concat(meta.PythonLibs, contents.PythonLibs))))
 	meta.Image.ID = "sha256:" + meta.Files[top].SHA256
-	if err := snapshot.Flush(d.files.Path("")); err != nil {
+	if err := flush.Files(d.files.Path("")); err != nil {
 		return err
 	}
 	return d.moveIntoPlace(ctx, meta, base.Machine, top)
@@ -149,15 +149,7 @@ func (d *Draft) moveIntoPlace(ctx context.Context, meta bundle.Metadata, machine
 		return takenOr(d.name, err)
 	}
 	// Sync it: unlike a converted package, it cannot be rebuilt after a power cut.
-	return cmp.Or(snapshot.Flush(d.files.Output()), syncFolder(d.files.Output()), syncFolder(filepath.Dir(d.files.Output())))
-}
-
-func syncFolder(dir string) error {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return cmp.Or(flush.Files(d.files.Output()), flush.Path(d.files.Output()), flush.Path(filepath.Dir(d.files.Output())))
 }
 
 func overQuota(needed, quota int64) error {

@@ -18,7 +18,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/launch"
 	"github.com/openenvvm/openenvvm/internal/pool/checkpoint"
 	"github.com/openenvvm/openenvvm/internal/store/digest"
-	"github.com/openenvvm/openenvvm/internal/store/snapshot"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
 
@@ -65,7 +65,7 @@ func (e *Entry) make() error {
 	if e.made {
 		return nil
 	}
-	err := cmp.Or(os.MkdirAll(e.dir, 0o700), flush(e.store.Dir), flush(filepath.Dir(e.store.Dir)))
+	err := cmp.Or(os.MkdirAll(e.dir, 0o700), flush.Path(e.store.Dir), flush.Path(filepath.Dir(e.store.Dir)))
 	e.made = err == nil
 	return err
 }
@@ -105,7 +105,7 @@ func (e *Entry) Save(from checkpoint.Source, withinQuota bool, capture func(dir 
 	if err := e.store.count(r.Bytes, withinQuota, true); err != nil {
 		return err
 	}
-	err = cmp.Or(snapshot.Flush(dir), flush(dir))
+	err = cmp.Or(flush.Files(dir), flush.Path(dir))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.bytes.Store(r.Bytes)
@@ -133,10 +133,10 @@ func (e *Entry) writeRecord() error {
 	e.record.Session, _ = json.Marshal(e.describe()) // plain data cannot fail
 	text, _ := json.Marshal(e.record)
 	path := filepath.Join(e.dir, recordFile)
-	if err := cmp.Or(os.WriteFile(path+".new", text, 0o600), flush(path+".new")); err != nil {
+	if err := cmp.Or(os.WriteFile(path+".new", text, 0o600), flush.Path(path+".new")); err != nil {
 		return err
 	}
-	return cmp.Or(os.Rename(path+".new", path), flush(e.dir))
+	return cmp.Or(os.Rename(path+".new", path), flush.Path(e.dir))
 }
 
 // Bytes returns the disk that the session takes while it is paused.
@@ -167,7 +167,7 @@ func (e *Entry) Discard() error {
 	if e.record == nil {
 		return nil
 	}
-	if err := cmp.Or(os.Remove(filepath.Join(e.dir, recordFile)), flush(e.dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := cmp.Or(os.Remove(filepath.Join(e.dir, recordFile)), flush.Path(e.dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	capture := e.Capture()
@@ -201,13 +201,4 @@ func (e *Entry) Remove() error {
 func removeSession(dir string) error {
 	_ = os.Remove(filepath.Join(dir, recordFile))
 	return digest.RemoveAll(dir)
-}
-
-// flush syncs a file or a folder.
-func flush(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

@@ -3,7 +3,6 @@
 package snapshot
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/openenvvm/openenvvm/internal/host/identity"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 )
 
 const (
@@ -26,28 +26,10 @@ const (
 // Seal records a folder's files, for IsSound to check. It flushes them first, so that a
 // power cut cannot leave a snapshot that only looks whole.
 func Seal(dir string) error {
-	if err := Flush(dir); err != nil {
+	if err := flush.Files(dir); err != nil {
 		return err
 	}
 	return writeSeal(dir, sealFile)
-}
-
-// Flush writes out the files in dir.
-func Flush(dir string) error {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		file, err := os.Open(filepath.Join(dir, entry.Name()))
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // sealUntilBoot writes a seal that is valid only until the host next boots, and so needs no flush.
