@@ -27,7 +27,7 @@ type Dir struct {
 func New(parent, prefix string) (*Dir, error) {
 	Sweep(parent, prefix)
 	// Another process may sweep the folder away before it is locked.
-	for range 10 {
+	for range 100 {
 		path, err := os.MkdirTemp(parent, prefix)
 		if err != nil {
 			return nil, err
@@ -50,7 +50,7 @@ func (d *Dir) Remove() error {
 	return errors.Join(d.lock.Close(), os.RemoveAll(d.Path))
 }
 
-// claim locks the folder at path. It returns nil if somebody else has it.
+// claim locks a new folder. It returns nil if a sweep has taken it.
 func claim(path string) (*Dir, error) {
 	lock := flock.New(filepath.Join(path, lockName))
 	if locked, err := lock.TryLock(); !locked {
@@ -70,8 +70,19 @@ func Sweep(parent, prefix string) {
 		if !ours || !entry.IsDir() || suffix == "" || strings.Trim(suffix, "0123456789") != "" {
 			continue
 		}
-		if dir, _ := claim(filepath.Join(parent, entry.Name())); dir != nil {
-			_ = dir.Remove() // what stays is tried again next time
-		}
+		removeIfAbandoned(filepath.Join(parent, entry.Name()))
+	}
+}
+
+// removeIfAbandoned never creates the lock file. If it did, the folder's maker could create and lock another during the removal.
+func removeIfAbandoned(path string) {
+	// An empty folder may be about to be locked. It goes in one step, and its maker then makes another.
+	if os.Remove(path) == nil {
+		return
+	}
+	// The lock file is a folder's first, so one that has only other files was already being removed.
+	lock := flock.New(filepath.Join(path, lockName), flock.SetFlag(os.O_RDONLY))
+	if locked, err := lock.TryLock(); locked || errors.Is(err, os.ErrNotExist) {
+		_ = (&Dir{Path: path, lock: lock}).Remove() // what stays is tried again next time
 	}
 }
