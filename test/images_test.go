@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/crane"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -256,7 +257,12 @@ func TestManyImagesPassThroughASmallCache(t *testing.T) {
 
 	// A first pool shows how much room the snapshot, the bases and a fifth of the images take.
 	p := serving(imagePool(t, o.cache, r.Host+"/*", "-n", "0"))
-	call[any](t, http.MethodPost, p.base+"/_vm/packages", fmt.Sprintf(`{"images": ["%s"]}`, strings.Join(refs[:len(refs)/5], `","`)))
+	prepared := call[struct{ Images []struct{ Detail string } }](t, http.MethodPost, p.base+"/_vm/packages", fmt.Sprintf(`{"images": ["%s"]}`, strings.Join(refs[:len(refs)/5], `","`)))
+	for _, image := range prepared.Images {
+		if image.Detail != "" {
+			t.Fatal(image.Detail)
+		}
+	}
 	limit := cacheBytes()
 	p.signal(syscall.SIGTERM)
 	p.wait()
@@ -274,12 +280,11 @@ func TestManyImagesPassThroughASmallCache(t *testing.T) {
 	eventually(t, "the pool to close its images", func() bool { return len(cached(o.cache, "vms/*/image-*")) == 0 && len(p.children()) <= vmms })
 	p.settle(defaultStandby)
 	eventually(t, "the descriptors and goroutines to be returned", func() bool { d, g, _ := holds(); return d <= descriptors && g <= goroutines })
+	// Spare buffers go only after two collections. Reading the metrics hastens those, and Go forces one every two minutes.
+	within(t, max(patience(), 6*time.Minute), "the memory to be returned", func() bool { holds(); return p.memoryKiB("RssAnon")-resident <= 16<<10 })
 	d, g, heap := holds()
 	t.Logf("%d images through %d MiB. Before and after: %v and %v descriptors; %v and %v goroutines; %.1f and %.1f MiB of heap; %d and %d MiB resident",
 		len(refs), limit>>20, descriptors, d, goroutines, g, firstHeap/(1<<20), heap/(1<<20), resident>>10, p.memoryKiB("RssAnon")>>10)
-	if grown := p.memoryKiB("RssAnon") - resident; grown > 16<<10 {
-		t.Errorf("the pool has grown by %d MiB", grown>>10)
-	}
 	eventually(t, "the cache to fit its limit", func() bool { return cacheBytes() <= limit })
 	for _, base := range bases {
 		if fetched := r.Requests("GET", imagestest.DigestOf(base)); fetched != 2 {
