@@ -16,6 +16,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/openenvvm/openenvvm/internal/store/cache"
+	"github.com/openenvvm/openenvvm/internal/store/flush"
 	"github.com/openenvvm/openenvvm/internal/store/hold"
 )
 
@@ -88,11 +89,7 @@ func complete(ctx context.Context, dir, label string, fetch func(path string) er
 		return err
 	}
 	// Without the flush, a power cut could leave a blob that only looks whole.
-	file, err := os.OpenFile(partial, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+	if err := flush.Path(partial); err != nil {
 		return err
 	}
 	return os.Rename(partial, whole)
