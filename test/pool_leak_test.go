@@ -23,8 +23,8 @@ type footprint struct{ Processes, Descriptors, Goroutines, Files int }
 func (p poolProcess) footprint(cache string) footprint {
 	f := footprint{Processes: len(p.children()), Descriptors: int(p.metric("process_open_fds")), Goroutines: int(p.metric("go_goroutines"))}
 	check(p.t, filepath.WalkDir(cache, func(path string, _ fs.DirEntry, _ error) error {
-		// A snapshot gains these once.
-		if name := filepath.Base(path); name != "seal" && name != "hint-working-set" {
+		// A snapshot gains the first two once. A file that is linked while it is hashed leaves a stale digest until a prune.
+		if name := filepath.Base(path); name != "seal" && name != "hint-working-set" && filepath.Base(filepath.Dir(path)) != "digests" {
 			f.Files++
 		}
 		return nil

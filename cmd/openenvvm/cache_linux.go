@@ -14,6 +14,7 @@ import (
 	"github.com/openenvvm/openenvvm/internal/pool/paused"
 	"github.com/openenvvm/openenvvm/internal/pool/postmortem"
 	"github.com/openenvvm/openenvvm/internal/store/blob"
+	"github.com/openenvvm/openenvvm/internal/store/digest"
 	"github.com/openenvvm/openenvvm/internal/store/snapshot"
 	"github.com/openenvvm/openenvvm/internal/vm"
 )
@@ -66,5 +67,5 @@ func pruneCache(a *app, all bool, unused time.Duration) error {
 		}
 	}
 	a.log.Infof("Removed %d entries, of %s", count, units.BytesSize(float64(bytes)))
-	return errors.Join(snapshot.Sweep(), vm.Sweep(), commit.Sweep())
+	return errors.Join(snapshot.Sweep(), vm.Sweep(), commit.Sweep(), digest.Sweep())
 }

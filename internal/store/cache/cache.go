@@ -35,6 +35,12 @@ func Dir(part string) (string, error) {
 	return dir, nil
 }
 
+// Path is like Dir, and creates nothing.
+func Path(part string) (string, error) {
+	dir, err := root()
+	return filepath.Join(dir, userFolder(), part), err
+}
+
 func userFolder() string { return fmt.Sprintf("uid%d", os.Geteuid()) }
 
 func root() (string, error) {

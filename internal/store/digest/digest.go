@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -19,6 +20,9 @@ import (
 )
 
 const cachePart, lockFile = "digests", "lock"
+
+// memoLife is how long Sweep keeps a memo. A memo does not name its file, so only its age can hint that the file has gone.
+const memoLife = 30 * 24 * time.Hour
 
 // hashing holds striped locks, so that a layer that many packages share is hashed once when they are opened together.
 var hashing [64]sync.Mutex
@@ -77,6 +81,21 @@ func readMemo(path string) string {
 		return string(sum)
 	}
 	return ""
+}
+
+// Sweep removes old memos. A file that loses its memo is only hashed again.
+func Sweep() error {
+	dir, err := cache.Dir(cachePart)
+	if err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && entry.Name() != lockFile && time.Since(info.ModTime()) > memoLife {
+			_ = os.Remove(filepath.Join(dir, entry.Name())) // the next sweep tries again
+		}
+	}
+	return err
 }
 
 // Compute hashes the start of a file, and remembers nothing.

@@ -27,34 +27,40 @@ func Link(from, to string) error {
 	return keepMemo(file, link)
 }
 
-// RemoveAll is [os.RemoveAll] for a folder. It keeps the memos of the files that have hard links elsewhere.
+// RemoveAll is [os.RemoveAll] for a folder. It keeps the memos of the files that have hard links elsewhere, and removes the others.
 func RemoveAll(dir string) error {
 	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
 		if root, err := os.OpenRoot(dir); err == nil {
 			defer root.Close()
 			if opened, err := root.Stat("."); err == nil && os.SameFile(info, opened) {
-				unlinkShared(root)
+				settleMemos(root)
 			}
 		}
 	}
 	return os.RemoveAll(dir)
 }
 
-// unlinkShared removes the files that have hard links elsewhere. Errors are dropped, since removing the folder then meets them again.
-func unlinkShared(root *os.Root) {
+// settleMemos removes the files that have other hard links, and the memos of those that have
+// none. Errors are dropped, since removing the folder then meets them again.
+func settleMemos(root *os.Root) {
+	memos, err := cache.Path(cachePart)
+	if err != nil {
+		return
+	}
 	_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, walkErr error) error {
-		if walkErr == nil && isShared(entry) {
-			if file, err := root.OpenFile(name, openFlags, 0); err == nil {
-				_, _ = keepMemo(file, func() error { return root.Remove(name) }), file.Close()
-			}
+		if walkErr == nil && entry.Type().IsRegular() {
+			settleMemo(memos, root, name)
 		}
 		return nil
 	})
 }
 
-func isShared(entry fs.DirEntry) bool {
-	info, err := entry.Info()
-	return err == nil && info.Mode().IsRegular() && info.Sys().(*syscall.Stat_t).Nlink > 1
+func settleMemo(memos string, root *os.Root, name string) {
+	if info, err := root.Lstat(name); err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+		_ = os.Remove(memoOf(memos, info)) // most files have none
+	} else if file, err := root.OpenFile(name, openFlags, 0); err == nil {
+		_, _ = keepMemo(file, func() error { return root.Remove(name) }), file.Close()
+	}
 }
 
 // keepMemo runs relink, and moves the file's memo to its new identity if nobody can have written to it meanwhile.
